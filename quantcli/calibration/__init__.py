@@ -1,0 +1,1 @@
+"""Watch tensors while batches run, and keep their statistics."""

@@ -1,0 +1,1 @@
+"""Measure a model: output error, fused kernels and latency."""

@@ -1,0 +1,1 @@
+"""Load, prepare, save and run ONNX graphs."""

@@ -1,0 +1,138 @@
+"""Read a model file, and say clearly what is wrong with one that cannot be read."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from quantcli.errors import InputError, first_line
+from quantcli.files import PathLike
+from quantcli.graph.protos import external_fields, from_proto, point_at, tensor_protos
+from quantcli.graph.storage import LARGE_BYTES, FileTensor, spill
+
+MAX_NESTING = 16
+MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights outside
+_LFS_HEADER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as its author wrote it. Large tensors stay on disk until they are asked for."""
+
+    path: Path
+    model: ir.Model
+    files: tuple[Path, ...]  # the model file, then its external data
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+
+def load_model(path: PathLike) -> Source:
+    path = Path(path)
+    proto = _parse(path)
+    _check_nesting(path, proto.graph, 0)
+    files, tensors = {path: None}, dict[str, FileTensor]()
+    try:
+        for tensor in tensor_protos(proto):
+            if fields := external_fields(tensor):
+                file = _data_file(path, fields.get("location", ""))
+                files[file] = None
+                _set_aside(tensor, _external(file, int(fields.get("offset", 0)), tensor), tensors)
+            else:
+                _spill_if_large(tensor, tensors)
+        # A fresh parse, because protobuf frees the cleared weights only with the whole message.
+        model = from_proto(onnx.ModelProto.FromString(proto.SerializeToString()), tensors)
+    except InputError:
+        raise
+    except (ir.serde.SerdeError, ValueError, TypeError, KeyError) as error:
+        cause = first_line(error.__cause__ or error)
+        raise InputError(f"{path}: not a valid ONNX graph ({cause}). Export it again.") from error
+    return Source(path, model, tuple(files))
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder. Give the .onnx file itself.")
+    try:
+        if path.stat().st_size >= MAX_FILE_BYTES:
+            raise InputError(f"{path}: no ONNX file can be over 2 GB. Save it with external data.")
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path to the model.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read ({error.strerror}). Check its access.") from error
+    _refuse_lfs_pointer(path, content[:64])
+    try:
+        proto = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not (proto.graph.output and proto.opset_import):
+        raise InputError(
+            f"{path}: truncated, or not an ONNX model ({len(content):,} bytes). Download or "
+            "export it again."
+        )
+    return proto
+
+
+def _refuse_lfs_pointer(path: Path, head: bytes) -> None:
+    if head.startswith(_LFS_HEADER):
+        raise InputError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def _check_nesting(path: Path, graph: onnx.GraphProto, depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise InputError(
+            f"{path}: subgraphs nest more than {MAX_NESTING} deep. Flatten the control flow."
+        )
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _check_nesting(path, attribute.g, depth + 1)
+
+
+def _data_file(model: Path, location: str) -> Path:
+    """The path is checked as written. Symlinks are followed: model caches are made of them."""
+    normal = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
+    if not location or PureWindowsPath(location).anchor or ".." in normal.parts:
+        raise InputError(
+            f"{model}: external data {location!r} points outside the model's folder. Save the "
+            "model again with its data beside it."
+        )
+    for folder in (model.parent, model.resolve().parent):
+        if (folder / normal).is_file():
+            return folder / normal
+    raise InputError(f"{model}: its external data {location!r} is missing. Copy it beside the model.")
+
+
+def _external(file: Path, offset: int, proto: onnx.TensorProto) -> FileTensor:
+    tensor = FileTensor(file.resolve(), offset, ir.DataType(proto.data_type), proto.dims)
+    if offset < 0 or offset + tensor.nbytes > file.stat().st_size:
+        with file.open("rb") as stream:
+            _refuse_lfs_pointer(file, stream.read(64))
+        raise InputError(f"{file}: truncated before tensor {proto.name!r}. Download it again.")
+    return tensor
+
+
+def _spill_if_large(proto: onnx.TensorProto, tensors: dict[str, FileTensor]) -> None:
+    tensor = ir.serde.deserialize_tensor(proto)
+    if tensor.dtype == ir.DataType.STRING:
+        return
+    content = tensor.tobytes()
+    if len(content) != tensor.nbytes:
+        raise ValueError(f"tensor {proto.name!r} has {len(content)} of {tensor.nbytes} bytes")
+    if len(content) >= LARGE_BYTES:
+        _set_aside(proto, spill([content], tensor.dtype, proto.dims), tensors)
+
+
+def _set_aside(proto: onnx.TensorProto, tensor: FileTensor, tensors: dict[str, FileTensor]) -> None:
+    if tensor.nbytes < LARGE_BYTES:
+        proto.ClearField("data_location")
+        del proto.external_data[:]
+        proto.raw_data = tensor.tobytes()
+    else:
+        point_at(proto, str(len(tensors)), 0, tensor.nbytes)
+        tensors[str(len(tensors))] = tensor

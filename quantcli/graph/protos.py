@@ -1,0 +1,85 @@
+"""Move between onnx-ir and protobuf while large tensors stay in their files."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from quantcli.graph.storage import FileTensor
+
+
+def tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every stored tensor: initializers and attributes, in subgraphs and functions too."""
+    pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    while pending:
+        graph = pending.pop()
+        yield from getattr(graph, "initializer", ())
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("t"):
+                    yield attribute.t
+                if attribute.HasField("g"):
+                    pending.append(attribute.g)
+
+
+def point_at(proto: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    """Replace a tensor's data with a reference to a file."""
+    for name in ("raw_data", "float_data", "int32_data", "int64_data", "double_data"):
+        proto.ClearField(name)
+    del proto.external_data[:]
+    proto.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        proto.external_data.add(key=key, value=str(value))
+
+
+def map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    """Replace every stored tensor of a model, in place."""
+    functions = list(model.functions.values())
+    inner = [graph for function in functions for graph in function.subgraphs()]
+    for graph in (*model.graphs(), *inner):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.const_value = change(value.const_value)
+    for owner in (model.graph, *functions):
+        for node in owner.all_nodes():
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, change(attribute.as_tensor()))
+
+
+def to_proto(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, FileTensor]]:
+    """Serialize without weights. A file tensor's location becomes its key in the dictionary."""
+    tensors: dict[str, FileTensor] = {}
+
+    def to_placeholder(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, FileTensor):
+            return tensor
+        key = str(len(tensors))
+        tensors[key] = tensor
+        return FileTensor(Path(key), 0, tensor.dtype, tensor.shape.numpy())
+
+    map_tensors(model, to_placeholder)
+    try:
+        return ir.serde.serialize_model(model), tensors
+    finally:
+        _restore(model, tensors)
+
+
+def from_proto(proto: onnx.ModelProto, tensors: dict[str, FileTensor]) -> ir.Model:
+    """The inverse of `to_proto`."""
+    model = ir.serde.deserialize_model(proto)
+    _restore(model, tensors)
+    return model
+
+
+def external_fields(proto: onnx.TensorProto) -> dict[str, str] | None:
+    if proto.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    return {entry.key: entry.value for entry in proto.external_data}
+
+
+def _restore(model: ir.Model, tensors: dict[str, FileTensor]) -> None:
+    map_tensors(
+        model, lambda t: tensors[str(t.location)] if isinstance(t, ir.ExternalTensor) else t
+    )

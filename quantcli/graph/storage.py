@@ -1,0 +1,127 @@
+"""Keep large tensors on disk, so that weights are never all in memory at once."""
+
+import functools
+import itertools
+import math
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.arrays import Array
+from quantcli.errors import InputError
+
+# Smaller tensors stay inside the graph, where shape inference can read them.
+LARGE_BYTES = 8192
+_CHUNK_BYTES = 1 << 24
+
+
+class Scratch:
+    """A temporary folder that goes away with the last object that holds it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="quantcli-")).resolve()
+        self._numbers = itertools.count()
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def new_file(self, suffix: str = ".bin") -> Path:
+        return self.path / f"{next(self._numbers)}{suffix}"
+
+
+@functools.cache
+def scratch() -> Scratch:
+    """The process's scratch folder. Sessions need a graph and its weights side by side."""
+    return Scratch()
+
+
+def write_scratch(path: Path, chunks: Iterable[Any]) -> None:
+    """Append buffers to a scratch file."""
+    try:
+        with path.open("ab") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise InputError(
+            f"{path.parent}: cannot write scratch files ({error.strerror}). Free some space, or "
+            "set TMPDIR to a folder that has more."
+        ) from error
+
+
+class FileTensor(ir.ExternalTensor):
+    """A tensor in a file, read afresh each time: no mapping, descriptor or copy stays behind."""
+
+    def __init__(
+        self, path: Path, offset: int, dtype: ir.DataType, shape: Iterable[int], name: str = ""
+    ) -> None:
+        dims = ir.Shape(list(shape))
+        length = math.ceil(math.prod(dims.numpy()) * dtype.itemsize)
+        super().__init__(
+            path.name, offset, length, dtype, shape=dims, name=name, base_dir=path.parent
+        )
+
+    def read(self, start: int, count: int) -> Array:
+        """Bytes of the tensor, as uint8."""
+        return np.fromfile(self.path, np.uint8, count, offset=(self.offset or 0) + start)
+
+    def numpy(self) -> Array:
+        raw = self.read(0, self.nbytes)
+        if self.dtype.bitwidth < 8:
+            return ir.PackedTensor(raw, self.dtype, shape=self.shape).numpy()
+        return raw.view(self.dtype.numpy()).reshape(self.shape.numpy())
+
+    def __array__(self, dtype: Any = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def tobytes(self) -> bytes:
+        return self.read(0, self.nbytes).tobytes()
+
+
+def byte_chunks(tensor: ir.TensorProtocol) -> Iterator[Any]:
+    """A tensor's bytes, in buffers of bounded size where it lives in a file."""
+    if not isinstance(tensor, FileTensor):
+        yield tensor.tobytes()
+        return
+    for start in range(0, tensor.nbytes, _CHUNK_BYTES):
+        yield tensor.read(start, min(_CHUNK_BYTES, tensor.nbytes - start)).data
+
+
+def row_chunks(tensor: ir.TensorProtocol, multiple: int = 1) -> Iterator[Array]:
+    """A tensor in slices along its first axis, each a `multiple` of rows long but the last."""
+    shape = tuple(tensor.shape.numpy())
+    if not isinstance(tensor, FileTensor) or not shape or not tensor.size:
+        yield tensor.numpy()
+        return
+    row_bytes = tensor.nbytes // shape[0]
+    step = max(1, _CHUNK_BYTES // (row_bytes * multiple)) * multiple
+    for start in range(0, shape[0], step):
+        raw = tensor.read(start * row_bytes, min(step, shape[0] - start) * row_bytes)
+        yield raw.view(tensor.dtype.numpy()).reshape(-1, *shape[1:])
+
+
+def spill(chunks: Iterable[Any], dtype: ir.DataType, shape: Iterable[int]) -> FileTensor:
+    """Write buffers to a scratch file that is deleted with the tensor."""
+    path = scratch().new_file()
+    write_scratch(path, chunks)
+    tensor = FileTensor(path, 0, dtype, shape)
+    weakref.finalize(tensor, path.unlink, missing_ok=True)
+    return tensor
+
+
+def stored(array: Array) -> ir.TensorProtocol:
+    """An array as a tensor: on disk if it is large."""
+    array = np.asarray(array, order="C")
+    if array.nbytes < LARGE_BYTES or array.dtype.kind not in "biuf":
+        return ir.Tensor(array)
+    return spill([array.data], ir.DataType.from_numpy(array.dtype), array.shape)
+
+
+def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
+    """A tensor cast to another type, a slice at a time."""
+    if tensor.nbytes < LARGE_BYTES:
+        return ir.Tensor(tensor.numpy().astype(dtype.numpy()))
+    chunks = (chunk.astype(dtype.numpy(), order="C").data for chunk in row_chunks(tensor))
+    return spill(chunks, dtype, tensor.shape.numpy())

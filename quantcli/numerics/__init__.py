@@ -1,0 +1,1 @@
+"""Scales, zero points, block formats and gradient kernels. NumPy only."""

@@ -1,0 +1,1 @@
+"""Run the steps in order. The public functions live here."""

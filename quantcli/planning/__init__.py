@@ -1,0 +1,1 @@
+"""Decide each layer's precision, and why. A plan is plain data."""

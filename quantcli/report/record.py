@@ -1,0 +1,146 @@
+"""The record of a run. It is plain JSON data; every view is made from it."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+FORMAT_VERSION = 1
+
+
+class ModelInfo(TypedDict):
+    path: str
+    bytes: int  # with its external data
+    fingerprint: NotRequired[str]
+
+
+class DataInfo(TypedDict):
+    """What the numbers rest on."""
+
+    calibration_batches: int
+    evaluation_batches: int
+    # "calibration": too little data to set any aside. "none": error was not measured.
+    evaluation_source: Literal["eval-data", "set-aside", "calibration", "data", "none"]
+    random: bool  # made by the random filler
+    skipped: list[str]  # bad samples passed over by --skip-bad, each with its cause
+    shapes: dict[str, dict[str, int]]  # input name: {"1x3x224x224": batches}
+    notes: list[str]  # what was assumed, such as image preprocessing
+
+
+class Histogram(TypedDict):
+    """Equal-width bins from `low` to `high`."""
+
+    low: float
+    high: float
+    counts: list[int]
+
+
+class TensorInfo(TypedDict):
+    min: float | None  # exact, over finite values; None when there were none
+    max: float | None
+    batches: int
+    non_finite: int
+    histogram: NotRequired[Histogram]
+    range: NotRequired[list[float]]  # the chosen [low, high]
+    method: NotRequired[str]
+    clipped: NotRequired[float]  # the share of values outside `range`, 0 to 1
+    scale: NotRequired[float]  # only where the written model quantizes the tensor
+    zero_point: NotRequired[int]
+    rescaled_from: NotRequired[str]  # the source tensor, when equalization made this one
+
+
+class LayerInfo(TypedDict):
+    name: str
+    op: str
+    precision: str  # a config.Precision, or "float16"
+    reason: str
+    weight: str
+    parameters: int
+    input: str | None  # its activation's key in `tensors`
+    kernel: NotRequired[str]  # the operator that ONNX Runtime really runs for it
+    integer_kernel: NotRequired[bool]
+    sensitivity: NotRequired[float]  # the outputs' SQNR in dB with only this layer quantized
+
+
+class Step(TypedDict):
+    """One algorithm, judged by the model's outputs on the search batches."""
+
+    name: str
+    outcome: Literal["kept", "undone", "skipped"]
+    detail: str
+    sqnr: NotRequired[float]
+
+
+class Part(TypedDict):
+    """Slices of an output that share a scale, such as the scores beside the boxes."""
+
+    label: str  # "[:, 4:84]"
+    sqnr: float
+
+
+class OutputError(TypedDict):
+    sqnr: float  # dB, capped at 200; of the worst part when there are parts
+    cosine: float
+    max_error: float
+    agreement: float | None  # top-1 over the last axis, percent; None where it means nothing
+    parts: NotRequired[list[Part]]
+
+
+class Accuracy(TypedDict):
+    top1: float  # percent
+    top5: float | None
+
+
+class LanguageModel(TypedDict):
+    reference_perplexity: float
+    perplexity: float
+    kl_divergence: float  # nats a token
+    tokens: int
+
+
+class Quality(TypedDict):
+    sqnr: float | None  # the worst output's; None when no output could be compared
+    agreement: float | None  # the worst output's that has one
+    outputs: dict[str, OutputError]
+    not_compared: dict[str, str]  # output name: why
+    metric: NotRequired[float]
+    language_model: NotRequired[LanguageModel]
+    reference_accuracy: NotRequired[Accuracy]
+    accuracy: NotRequired[Accuracy]
+
+
+class Speed(TypedDict):
+    speedup: float  # the median of reference time / model time, run by run
+    reference_ms: float
+    ms: float
+    runs: int
+
+
+class Size(TypedDict):
+    reference_bytes: int
+    bytes: int
+
+
+class Gate(TypedDict):
+    name: str  # the flag without dashes: "min-sqnr"
+    limit: float
+    value: float
+    passed: bool
+
+
+class Report(TypedDict):
+    format_version: int
+    command: Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
+    versions: dict[str, str]
+    settings: dict[str, Any]  # enough to run it again
+    warnings: list[str]
+    passed: bool  # False when a gate was missed
+    model: NotRequired[ModelInfo]  # the source or reference model
+    output: NotRequired[str | None]  # the file written; None when a missed gate held it back
+    data: NotRequired[DataInfo]
+    tensors: NotRequired[dict[str, TensorInfo]]
+    layers: NotRequired[list[LayerInfo]]
+    steps: NotRequired[list[Step]]
+    quality: NotRequired[Quality]
+    speed: NotRequired[Speed]
+    size: NotRequired[Size]
+    kernels: NotRequired[dict[str, int]]  # operator: count, as ONNX Runtime runs the model
+    gates: NotRequired[list[Gate]]
+    advice: NotRequired[list[str]]  # what to try next

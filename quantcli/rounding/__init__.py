@@ -1,0 +1,1 @@
+"""Turn float weights into integers, one algorithm a file."""
