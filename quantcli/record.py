@@ -125,6 +125,77 @@ class Gate(TypedDict):
     passed: bool
 
 
+class LayerError(TypedDict):
+    """A node of the reference model whose output the other model computes too."""
+
+    name: str
+    op: str
+    tensor: str
+    sqnr: float  # dB, at this tensor
+    # The worst of the nearest compared tensors upstream; None when those are all exact.
+    input_sqnr: float | None
+    added_noise: float  # noise/signal energy here, less that upstream; the list's sort key
+
+
+class OperatorTime(TypedDict):
+    op: str
+    nodes: int
+    ms: float  # a run, under the profiler
+    share: float  # 0 to 1
+
+
+class Benchmark(TypedDict):
+    model: ModelInfo
+    runs: int
+    median_ms: float
+    mean_ms: float
+    min_ms: float
+    p90_ms: float
+    p99_ms: float
+    spread: float  # interquartile range / median, once each batch's own median is divided out
+    throughput: float  # samples a second
+    speedup: float  # over the first model: the median of the ratios, run by run
+    operators: list[OperatorTime]  # slowest first
+
+
+class PortInfo(TypedDict):
+    name: str
+    dtype: str  # "float32", "sequence of float32", "unknown"
+    shape: list[int | str | None] | None  # a size, a symbol or neither; None: unknown rank
+
+
+class WeightInfo(TypedDict):
+    name: str
+    dtype: str
+    shape: list[int]
+    bytes: int
+
+
+class Structure(TypedDict):
+    """What a model file holds."""
+
+    producer: str
+    opsets: dict[str, int]  # domain: version
+    metadata: dict[str, str]
+    inputs: list[PortInfo]
+    outputs: list[PortInfo]
+    data_needed: list[str]  # sentences: what --data must hold
+    operators: dict[str, int]  # operator: count as written, commonest first
+    parameters: int
+    bytes_by_type: dict[str, int]  # stored tensors, largest first
+    bytes_by_operator: dict[str, int]  # the same bytes, by the operator that uses them
+    largest: list[WeightInfo]
+
+
+class StatisticsInfo(TypedDict):
+    """What a .qcal file holds, beside its `tensors`."""
+
+    path: str
+    bytes: int
+    fingerprint: str  # of the model that it was made from
+    batches: int
+
+
 class Report(TypedDict):
     format_version: int
     command: Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
@@ -144,3 +215,8 @@ class Report(TypedDict):
     kernels: NotRequired[dict[str, int]]  # operator: count, as ONNX Runtime runs the model
     gates: NotRequired[list[Gate]]
     advice: NotRequired[list[str]]  # what to try next
+    other: NotRequired[ModelInfo]  # compare: the model judged against `model`
+    layer_errors: NotRequired[list[LayerError]]  # compare: where error enters, worst first
+    benchmarks: NotRequired[list[Benchmark]]  # bench: in the order given
+    structure: NotRequired[Structure]  # inspect of a model, with `layers`, `kernels`, `advice`
+    statistics: NotRequired[StatisticsInfo]  # inspect of a .qcal file, with `tensors`
