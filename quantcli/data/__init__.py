@@ -1,0 +1,1 @@
+"""Turn files, loaders and random filler into batches that fit a model."""

@@ -1,0 +1,116 @@
+"""From files, folders, globs and standard input to the samples' paths and their reader."""
+
+import glob
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from quantcli.data.conform import listed
+from quantcli.data.readers import READERS, Reader, reader_for
+from quantcli.data.reading import Reading
+from quantcli.errors import InputError
+
+_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
+
+
+def discover(sources: Sequence[str], reading: Reading) -> tuple[Reader, list[Path]]:
+    """A folder or glob counts for the kind of file it holds most of; the rest are strays."""
+    labels = reading.config.labels and Path(reading.config.labels).resolve()
+    found: dict[Path, Reader] = {}
+    strays: list[Path] = []
+    for source in sources:
+        files = expand(source)
+        if labels and len(files) > 1:
+            files = [f for f in files if f.name != labels.name or f.resolve() != labels]
+        readers = {file: reader_for(file) for file in files}
+        main = _main_reader(Counter(filter(None, readers.values())), reading)
+        found |= {file: main for file, reader in readers.items() if main and reader is main}
+        strays += [file for file, reader in readers.items() if not main or reader is not main]
+    if not found:
+        holds = f" among {listed(file.name for file in strays)}" if strays else ""
+        raise InputError(
+            f"{listed(sources)}: no samples found{holds}. Give .npz or .npy arrays, images, text "
+            "(.txt, .csv, .tsv, .jsonl) or ONNX test data, or read other files with --loader."
+        )
+    kinds = [reader for reader in READERS if reader in found.values()]
+    kinds = [reader for reader in kinds if reader.suits(reading.ports)] or kinds[:1]
+    if len(kinds) > 1:
+        raise InputError(
+            f"{listed(sources)}: mixes {' and '.join(reader.kind for reader in kinds)}. Give one "
+            "kind of data, or calibrate on each and join the results with `quantcli merge`."
+        )
+    strays += [file for file, reader in found.items() if reader is not kinds[0]]
+    if strays:
+        names = listed((file.name for file in strays), 3)
+        reading.notes.append(f"Passed over {len(strays)} other file(s): {names}.")
+    return kinds[0], sorted(file for file, reader in found.items() if reader is kinds[0])
+
+
+def _main_reader(counts: Counter[Reader], reading: Reading) -> Reader | None:
+    present = [reader for reader in READERS if counts[reader]]
+    return max(present, key=lambda r: (r.suits(reading.ports), counts[r]), default=None)
+
+
+def expand(source: str) -> list[Path]:
+    """Every file that one --data value stands for."""
+    files: list[Path] = []
+    for path in named_paths(source):
+        if os.path.isdir(path):  # noqa: PTH112
+            files += _walk(path, frozenset())
+        elif source != "-" or not _is_clutter(path.name):
+            files.append(path)
+    return files
+
+
+def named_paths(source: str) -> list[Path]:
+    """The files and folders that one --data value names."""
+    if source == "-":
+        return [_existing(line) for line in _standard_input()]
+    pattern = os.path.expanduser(source)  # noqa: PTH111
+    if os.path.lexists(pattern) or not any(char in pattern for char in "*?["):
+        return [_existing(pattern)]
+    matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise InputError(f"{source}: matches no file. Check the pattern and the current folder.")
+    return [path for path in matches if not _is_clutter(path.name)]
+
+
+def _standard_input() -> list[str]:
+    text = "" if sys.stdin.isatty() else sys.stdin.read().removeprefix("\ufeff")
+    lines = text.split("\0") if "\0" in text else text.splitlines()  # find -print0
+    if not any(line.strip() for line in lines):
+        raise InputError("-: no paths on standard input. Pipe them in, one a line.")
+    return [line for line in lines if line.strip()]
+
+
+def _existing(name: str) -> Path:
+    # Path.exists raises on a name that is too long, and takes "" for the current folder.
+    if not os.path.exists(name):  # noqa: PTH110
+        raise InputError(f"{name or repr(name)}: no such file or folder. Check the path.")
+    return Path(name)
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # a link back to a folder that holds it
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        for entry in entries:
+            if _is_clutter(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(Path(entry.path), above | {real})
+            elif entry.is_file() or entry.is_symlink():  # a broken link is a bad sample
+                yield Path(entry.path)
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or folder}: cannot be listed ({error.strerror}). "
+            "Check its permissions."
+        ) from error
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in _CLUTTER

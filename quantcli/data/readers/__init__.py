@@ -1,0 +1,25 @@
+"""One reader a format. A new format is one file here and one row in READERS."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantcli.data.readers import arrays
+from quantcli.data.reading import Reading, Source
+from quantcli.graph.interface import Port
+
+
+@dataclass(frozen=True)
+class Reader:
+    kind: str
+    pattern: str  # searched in a file's name, in any letter case
+    read: Callable[[Sequence[Path], Reading], Source]
+    suits: Callable[[Sequence[Port]], bool] = lambda ports: True  # could it feed these inputs?
+
+
+READERS = (Reader("arrays", r"\.np[yz]$", arrays.read),)
+
+
+def reader_for(path: Path) -> Reader | None:
+    return next((r for r in READERS if re.search(r.pattern, path.name, re.IGNORECASE)), None)

@@ -1,0 +1,118 @@
+"""What every reader is given, and what it hands back."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.config import Config
+from quantcli.errors import InputError
+from quantcli.graph.interface import Port
+
+MAX_ARRAY_BYTES = 4 * 2**30  # held in memory at once; a mapped file may be any size
+
+T = TypeVar("T")
+
+
+class RawBatch(NamedTuple):
+    """A batch before it is conformed, and where it (or each sample in it) came from."""
+
+    arrays: object
+    origins: Sequence[str]
+
+
+class Source(NamedTuple):
+    batches: Iterable[RawBatch]
+    total: int | None
+
+
+@dataclass
+class Reading:
+    """The model and settings that data is read for, and what the user should hear about it."""
+
+    model: ir.Model
+    ports: list[Port]
+    config: Config
+    model_folder: Path | None = None
+    files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def skipping_bad(self) -> Iterator[None]:
+        """Around the reading of one sample: with --skip-bad, its error is only counted."""
+        try:
+            yield
+        except InputError as error:
+            if not self.config.skip_bad:
+                raise
+            self.skipped.append(str(error))
+
+    def chosen(self, count: int) -> Sequence[int]:
+        """The indices that --limit keeps of `count` items, in order."""
+        limit = self.config.limit
+        if limit is None or limit >= count:
+            return range(count)
+        generator = np.random.default_rng(self.config.seed)
+        return sorted(generator.choice(count, limit, replace=False).tolist())
+
+    def sample(self, items: Sequence[T]) -> list[T]:
+        return [items[index] for index in self.chosen(len(items))]
+
+    def batch_size(self, port: Port, default: int) -> int:
+        fixed, asked = fixed_batch(port), self.config.batch_size
+        if fixed and asked and fixed != asked:
+            raise InputError(
+                f"--batch-size {asked}: the model's input {port.name!r} has its batch fixed at "
+                f"{fixed}. Leave the option out."
+            )
+        return fixed or asked or default
+
+    def keeps(self, count: int, port: Port) -> bool:
+        """Whether a batch of `count` samples can run; if not, the user is told."""
+        fixed = fixed_batch(port)
+        if fixed and count < fixed:
+            self.warnings.append(
+                f"{count} sample(s) were left out: they do not fill the model's fixed batch "
+                f"of {fixed}."
+            )
+        return not fixed or count >= fixed
+
+    def companion(self, given: str | None, name: str) -> Path | None:
+        """The file that a flag names, or else the one called `name` beside the model."""
+        if given is not None:
+            path = Path(given).expanduser()
+            places = [path / name if path.is_dir() else path]
+            if not places[0].is_file():
+                raise InputError(f"{places[0]}: no such file. Give the path of a {name}.")
+        elif self.model_folder is None:
+            places = []
+        else:
+            places = [self.model_folder / name]
+            if self.model_folder.name == "onnx":  # as Hugging Face repositories are laid out
+                places.append(self.model_folder.parent / name)
+        found = next((place for place in places if place.is_file()), None)
+        if found:
+            self.files.append(found)
+        return found
+
+
+def fixed_batch(port: Port) -> int | None:
+    return port.shape[0] if port.shape and isinstance(port.shape[0], int) else None
+
+
+def check_size(size: int, subject: object, mend: str) -> None:
+    if size > MAX_ARRAY_BYTES:
+        raise InputError(
+            f"{subject}: needs {size / 2**30:,.1f} GiB of memory at once, over the limit of "
+            f"{MAX_ARRAY_BYTES / 2**30:.0f} GiB. {mend}"
+        )
+
+
+def corrupt(origin: object, cause: str) -> InputError:
+    return InputError(f"{origin}: {cause}. Replace or remove it, or pass --skip-bad.")

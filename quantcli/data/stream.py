@@ -1,0 +1,124 @@
+"""Open any data as one stream of batches that fit the model."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+from quantcli.arrays import Array, Batch
+from quantcli.config import Config
+from quantcli.data.conform import conform, listed, match_names, shape_text
+from quantcli.data.discovery import discover
+from quantcli.data.health import Health
+from quantcli.data.loader import length, read_iterable, read_loader
+from quantcli.data.readers.arrays import read_alone
+from quantcli.data.reading import Reading, Source
+from quantcli.errors import InputError
+from quantcli.files import PathLike
+from quantcli.graph.interface import input_ports
+
+Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Batch] | Batch
+
+
+class BatchStream:
+    """Conformed batches, read lazily, once, in a fixed order.
+
+    `files` and `notes` are ready when it is opened; the other lists grow as it is read.
+    """
+
+    def __init__(self, source: Source, reading: Reading, name: str, random: bool = False) -> None:
+        self.total = source.total  # batches, if cheaply known; --skip-bad may leave fewer
+        self.random = random
+        self.files = reading.files
+        self.notes = reading.notes
+        self.warnings = reading.warnings
+        self.skipped = reading.skipped  # one message each
+        self.shapes: dict[str, dict[str, int]] = {port.name: {} for port in reading.ports}
+        self.origins: list[str] = []  # a sample each where it has a file or row, else a batch each
+        self._batches: Iterator[dict[str, Array]] | None = self._read(source, reading, name)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        batches, self._batches = self._batches, None
+        if batches is None:
+            raise RuntimeError("A BatchStream is read once. Open the data again.")
+        return batches
+
+    def _read(self, source: Source, reading: Reading, name: str) -> Iterator[dict[str, Array]]:
+        health = Health()
+        for arrays, origins in source.batches:
+            batch = None
+            with reading.skipping_bad():
+                batch = conform(arrays, reading.ports, origins[0])
+            if batch is None:
+                continue
+            if batch and not any(isinstance(a, list) or a.size for a in batch.values()):
+                self.warnings.append(f"{origins[0]}: holds no values, and was left out.")
+                continue
+            if not self.random:
+                health.see(batch, origins[0])
+            self.origins += origins
+            for input_name, array in batch.items():
+                shape = (
+                    f"list of {len(array)}" if isinstance(array, list) else shape_text(array.shape)
+                )
+                self.shapes[input_name][shape] = self.shapes[input_name].get(shape, 0) + 1
+            yield batch
+        if not self.origins:
+            causes = [*self.skipped[:1], *self.warnings[:1], "Give at least one sample."]
+            count = f" {len(self.skipped)} skipped as bad; the first:" if self.skipped else ""
+            raise InputError(f"{name}: gave no batches.{count} {causes[0]}")
+        if not self.random:
+            self.warnings += health.warnings()
+
+
+def open_batches(
+    data: Data | None, model: ir.Model, config: Config, model_path: PathLike | None = None
+) -> BatchStream:
+    """Paths, globs, "-" or batches; with none, `config.loader` or else `config.random`.
+
+    A tokenizer.json or preprocessor_config.json is looked for beside `model_path`.
+    """
+    folder = None if model_path is None else Path(model_path).absolute().parent
+    reading = Reading(model, input_ports(model), config, folder)
+    _check_settings(config)
+    if isinstance(data, str | os.PathLike):
+        return _open_paths([os.fspath(data)], reading)
+    if (isinstance(data, Mapping) and data) or hasattr(data, "__array__"):
+        arrays = match_names(data, reading.ports, "data")
+        return BatchStream(read_alone(arrays, "data", reading), reading, "data")
+    if data is None or length(data) == 0:
+        return _open_paths([], reading)
+    if not isinstance(data, Iterable):
+        raise InputError(f"data: is of type {type(data).__name__}. Give paths or batches.")
+    rest: Iterator[Any] = iter(data)
+    first = list(islice(rest, 1))
+    if not first or isinstance(first[0], str | os.PathLike):
+        return _open_paths([os.fspath(path) for path in chain(first, rest)], reading)
+    source = read_iterable(chain(first, rest), length(data), "batch", reading)
+    return BatchStream(source, reading, "data")
+
+
+def _open_paths(sources: list[str], reading: Reading) -> BatchStream:
+    config = reading.config
+    if config.loader:
+        return BatchStream(read_loader(config.loader, sources, reading), reading, config.loader)
+    if sources:
+        reader, paths = discover(sources, reading)
+        reading.files += paths
+        return BatchStream(reader.read(paths, reading), reading, listed(sources))
+    raise InputError(
+        "No data: there are no batches to run. Give samples with --data PATH, a function that "
+        "yields them with --loader FILE.py:FUNCTION, or --random N for random filler."
+    )
+
+
+def _check_settings(config: Config) -> None:
+    for name in ("batch_size", "limit", "random", "max_length", "resize"):
+        value = getattr(config, name)
+        if value is not None and value < 1:
+            raise InputError(f"--{name.replace('_', '-')} {value}: must be 1 or more.")
+    if config.seed < 0:
+        raise InputError(f"--seed {config.seed}: must be 0 or more.")
