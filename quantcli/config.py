@@ -1,8 +1,16 @@
 """Every setting, typed, validated once and immutable. Fields mirror the flags."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+from quantcli.config_checks import check_config, check_rule
+from quantcli.config_file import read_settings
+from quantcli.config_values import convert_fields
+from quantcli.errors import InputError
 
 Effort: TypeAlias = Literal["balanced", "fast", "thorough"]
 Placement: TypeAlias = Literal["auto", "all"]
@@ -38,9 +46,15 @@ class Rule:
     granularity: Granularity | None = None
     range: tuple[float, float] | None = None  # forced on the layer's activation input
 
+    def __post_init__(self) -> None:
+        convert_fields(self, prefix="rule ")
+        check_rule(self)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    """The settings of a run. A value may also be given as its flag spells it: `shard="1/4"`."""
+
     # What to make. With no mode, `weights` implies "weights"; otherwise it is "static".
     mode: Mode | None = None
     weights: WeightType | None = None
@@ -76,8 +90,10 @@ class Config:
     seed: int = 0
     skip_bad: bool = False
     random: int | None = None
-    shape: Mapping[str, str] = field(default_factory=dict)  # input name: "1x8:128"
-    range: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # for --random
+    shape: Mapping[str, str] = field(default_factory=dict, hash=False)  # input name: "1x8:128"
+    range: Mapping[str, tuple[float, float]] = field(
+        default_factory=dict, hash=False
+    )  # for --random
 
     # Images.
     preprocessor: str | None = None  # a preprocessor_config.json
@@ -105,6 +121,24 @@ class Config:
 
     # What to write.
     report: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        convert_fields(self, prefix="--")
+        check_config(self)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        """Read a TOML file. An override replaces the file's value, unless it is None."""
+        given = {name: value for name, value in overrides.items() if value is not None}
+        settings = read_settings(Path(path), cls)
+        try:
+            return cls(**settings | given)
+        except InputError as error:
+            raise InputError(f"{error} (Settings come from {path} and the flags.)") from None
+
+    def settings(self) -> dict[str, Any]:
+        """Plain JSON data from which `Config(**settings)` makes an equal config."""
+        return json.loads(json.dumps(asdict(self)))
 
     @property
     def effective_mode(self) -> Mode:

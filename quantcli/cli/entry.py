@@ -1,0 +1,111 @@
+"""The entry point: gather the commands, and turn every ending into an exit status."""
+
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+
+import click
+
+from quantcli import __version__
+from quantcli.cli import calibrate, quantize
+from quantcli.cli.help import Program
+from quantcli.cli.streams import announce, write_error
+from quantcli.errors import InputError, first_line
+
+
+class Status(IntEnum):
+    DONE = 0
+    GATE_MISSED = 1
+    BAD_INPUT = 2
+    FAULT = 3
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+class Terminated(BaseException):
+    """SIGTERM as an exception, so that the stack unwinds and scratch files are removed."""
+
+
+@click.group(
+    cls=Program,
+    commands=[
+        quantize.quantize,
+        calibrate.calibrate,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="quantcli quantize model.onnx --data samples/ -o model.int8.onnx",
+)
+@click.version_option(__version__, message="quantcli %(version)s")
+def program() -> None:
+    """Make an ONNX model smaller and faster, and show that it gives the same answers.
+
+    Exit status: 0 done, 1 a gate was missed, 2 bad usage or input, 3 a fault of quantcli's own,
+    130 interrupted.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        with _unwinding_on_sigterm():
+            # A command returns whether its gates passed; --help and --version return 0.
+            passed = program.main(arguments, "quantcli", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return Status.BAD_INPUT
+    except InputError as error:
+        announce("error", str(error))
+        return Status.BAD_INPUT
+    except Terminated:
+        write_error("Terminated.\n")
+        return Status.TERMINATED
+    except click.Abort as error:  # click's wrapping of both Ctrl-C and a stray EOFError
+        cause = error.__cause__
+        return _fault(cause) if isinstance(cause, EOFError) else _interrupted()
+    except KeyboardInterrupt:
+        return _interrupted()
+    except SystemExit as error:
+        # click exits with 1 when its help meets a closed pipe, and 1 would mean a missed gate.
+        if isinstance(error.__context__, BrokenPipeError):
+            return Status.DONE
+        raise
+    except Exception as error:
+        return _fault(error)
+    return Status.GATE_MISSED if passed is False else Status.DONE
+
+
+def _interrupted() -> Status:
+    write_error("Interrupted.\n")
+    return Status.INTERRUPTED
+
+
+def _fault(error: BaseException) -> Status:
+    if os.environ.get("QUANTCLI_DEBUG") == "1":
+        write_error("".join(traceback.format_exception(error)))
+    if isinstance(error, MemoryError):
+        announce("error", "out of memory. Try --memory-limit, or a smaller --batch-size.")
+    else:
+        announce(
+            "error",
+            f"a fault in quantcli ({type(error).__name__}: {first_line(error)}). Please report "
+            "it, with the traceback that QUANTCLI_DEBUG=1 prints.",
+        )
+    return Status.FAULT
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

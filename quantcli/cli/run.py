@@ -1,0 +1,67 @@
+"""What every command does around its one call to the library."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from quantcli.cli.bars import progress_display
+from quantcli.cli.streams import announce, is_terminal, wants_colour, write_result
+from quantcli.config import Config
+from quantcli.errors import InputError
+from quantcli.progress import Progress
+from quantcli.record import Report
+from quantcli.report import json_view, verdict
+from quantcli.report.write import report_paths
+
+_MOST_WARNINGS = 12
+
+
+def run(
+    call: Callable[[Config, Progress], Report], flags: dict[str, Any], output: str | None = None
+) -> bool:
+    """Build the config, make the call, print what came of it, and say whether it passed."""
+    as_json, quiet, file = flags.pop("json"), flags.pop("quiet"), flags.pop("config")
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    config = Config(**given) if file is None else Config.from_file(file, **given)
+    if output == "":
+        raise InputError("--output: the path is empty. Is a shell variable unset?")
+    command = click.get_current_context().command.name or ""
+    reports = report_paths(config, Path(output) if output else None, command)
+
+    # A print in the user's --loader or --metric must not land in the JSON.
+    with progress_display(quiet) as progress, redirect_stdout(sys.stderr):
+        report = call(config, progress)
+
+    _announce_findings(report, quiet)
+    if as_json:
+        write_result(json_view.render(report))
+    elif not quiet:
+        write_result(_summary(report, reports))
+    if as_json or quiet or not is_terminal(sys.stdout):  # the summary may go unseen
+        for gate in report.get("gates", []):
+            if not gate["passed"]:
+                announce("error", f"missed {verdict.describe_gate(gate)}")
+    return report["passed"]
+
+
+def _announce_findings(report: Report, quiet: bool) -> None:
+    if not quiet and "data" in report:
+        for note in report["data"]["notes"]:
+            announce("note", note)
+    warnings = report["warnings"]
+    for warning in warnings[:_MOST_WARNINGS]:
+        announce("warning", warning)
+    if len(warnings) > _MOST_WARNINGS:
+        announce("warning", f"{len(warnings) - _MOST_WARNINGS} more are in the report.")
+    if notice := verdict.random_notice(report):
+        announce("warning", notice, loud=True)
+
+
+def _summary(report: Report, reports: list[Path]) -> str:
+    from quantcli.report.terminal_view import render
+
+    return render(report, reports, colour=wants_colour(sys.stdout))

@@ -1,0 +1,143 @@
+"""The few lines that every view opens with."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from quantcli.record import DataInfo, Gate, LayerInfo, Quality, Report
+from quantcli.report import text
+
+_RANDOM_RANGES = (
+    "RANDOM DATA: the ranges and errors here come from random inputs and say nothing about "
+    "accuracy on real ones. Use this to judge size and speed only."
+)
+_RANDOM_ERRORS = "RANDOM DATA: the error was measured on random inputs. Real ones may differ."
+_EVALUATED_ON = {
+    "eval-data": "of --eval-data for the verdict",
+    "set-aside": "set aside for the verdict",
+    "calibration": "reused for the verdict (too few to set any aside)",
+    "data": "for the verdict",
+}
+_GATE_UNITS = {"min-sqnr": " dB", "min-agreement": "%", "min-speedup": "x", "max-size": " MB"}
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    detail: str
+
+
+def headline(report: Report) -> str:
+    output, gates = report.get("output"), report.get("gates", [])
+    if not report["passed"]:
+        missed = ", ".join(f"--{gate['name']}" for gate in gates if not gate["passed"])
+        if report["command"] != "quantize":
+            return f"Missed {missed}"
+        return f"Missed {missed}; " + (f"kept {output} anyway" if output else "no model written")
+    if output:
+        return f"Wrote {output}"
+    if gates:
+        return "Passed every gate"
+    done = {"compare": "Compared with", "inspect": "Contents of"}.get(report["command"])
+    return f"{done} {report['model']['path']}" if done and "model" in report else "Measured"
+
+
+def random_notice(report: Report) -> str | None:
+    """Random inputs are as good as any for timing, and for nothing else."""
+    if "data" not in report or not report["data"]["random"]:
+        return None
+    if report["data"]["calibration_batches"]:
+        return _RANDOM_RANGES
+    return _RANDOM_ERRORS if "quality" in report else None
+
+
+def describe_gate(gate: Gate) -> str:
+    unit = _GATE_UNITS.get(gate["name"], "")
+    # Show enough digits that a near miss does not read as a tie.
+    digits = next((n for n in range(4, 17) if _differ(gate["value"], gate["limit"], n)), 4)
+    value = text.number(gate["value"], f".{digits}g", unit)
+    return f"--{gate['name']} {gate['limit']:.10g}: measured {value}"
+
+
+def figures(report: Report) -> list[Figure]:
+    found = [*_size_and_speed(report)]
+    if "quality" in report:
+        found += _quality(report["quality"])
+    if report.get("layers"):
+        found.append(_layers(report["layers"]))
+    elif report.get("tensors"):
+        tensors = report["tensors"].values()
+        odd = sum(bool(tensor["non_finite"]) for tensor in tensors)
+        detail = f"{odd:,} with NaN or infinite values" if odd else "all finite"
+        found.append(Figure("Tensors", f"{len(tensors):,}", detail))
+    if "data" in report:
+        found += _data(report["data"])
+    return found
+
+
+def _differ(value: float | None, limit: float, digits: int) -> bool:
+    return value is None or float(f"{value:.{digits}g}") != limit
+
+
+def _size_and_speed(report: Report) -> Iterator[Figure]:
+    if size := report.get("size"):
+        before, after = size["reference_bytes"], size["bytes"]
+        ratio = before / max(after, 1)
+        change = f"{ratio:.2f}x smaller" if ratio >= 1 else f"{after / max(before, 1):.2f}x larger"
+        yield Figure("Size", change, f"{text.size(before)} to {text.size(after)}")
+    if speed := report.get("speed"):
+        ratio = speed["speedup"]
+        change = f"{ratio:.2f}x faster" if ratio >= 1 else f"{1 / ratio:.2f}x slower"
+        times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
+        yield Figure("Speed", change, f"{times}, median of {text.counted(speed['runs'], 'run')}")
+
+
+def _quality(quality: Quality) -> Iterator[Figure]:
+    if outputs := quality["outputs"]:
+        name, worst = min(outputs.items(), key=lambda item: item[1]["sqnr"])
+        where = f"{'worst output' if len(outputs) > 1 else 'output'} {text.shorten(name, 60)}"
+        cosine = text.number(worst["cosine"], ".5f")
+        yield Figure("SQNR", text.decibels(quality["sqnr"]), f"{where}, cosine {cosine}")
+    if quality["agreement"] is not None:
+        yield Figure("Agreement", text.percent(quality["agreement"]), "same top-1 as the reference")
+    if "accuracy" in quality and "reference_accuracy" in quality:
+        new, old = quality["accuracy"], quality["reference_accuracy"]
+        detail = f"top-1, from {text.percent(old['top1'])}"
+        if new["top5"] is not None:
+            detail += f"; top-5 {text.percent(new['top5'])}, from {text.percent(old['top5'])}"
+        yield Figure("Accuracy", text.percent(new["top1"]), detail)
+    if language := quality.get("language_model"):
+        yield Figure(
+            "Perplexity",
+            text.number(language["perplexity"], ".2f"),
+            f"from {text.number(language['reference_perplexity'], '.2f')}; KL divergence "
+            f"{text.number(language['kl_divergence'], '.3g')} over "
+            f"{text.counted(language['tokens'], 'token')}",
+        )
+    if "metric" in quality:
+        yield Figure("Metric", text.number(quality["metric"], ".5g"), "your --metric")
+
+
+def _layers(layers: list[LayerInfo]) -> Figure:
+    counts = Counter(layer["precision"] for layer in layers)
+    quantized = len(layers) - counts["float32"] - counts["float16"]
+    detail = ", ".join(f"{count} {precision}" for precision, count in counts.most_common())
+    if any("integer_kernel" in layer for layer in layers):
+        integer = sum(layer.get("integer_kernel", False) for layer in layers)
+        detail += f"; {integer} on integer kernels"
+    return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", detail)
+
+
+def _data(data: DataInfo) -> Iterator[Figure]:
+    noun = "random batch" if data["random"] else "batch"
+    calibration, evaluation = data["calibration_batches"], data["evaluation_batches"]
+    use = _EVALUATED_ON.get(data["evaluation_source"], "measured")
+    if calibration:
+        value, detail = calibration, "calibrated" + (f"; {evaluation} {use}" if evaluation else "")
+    elif evaluation:
+        value, detail = evaluation, use
+    else:
+        return
+    if data["skipped"]:
+        detail += f"; {text.counted(len(data['skipped']), 'bad sample')} skipped"
+    yield Figure("Data", text.counted(value, noun), detail)
