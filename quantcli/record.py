@@ -1,8 +1,11 @@
 """The record of a run. It is plain JSON data; every view is made from it."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 FORMAT_VERSION = 1
+
+Command: TypeAlias = Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
+EvaluationSource: TypeAlias = Literal["eval-data", "set-aside", "calibration", "data", "none"]
 
 
 class ModelInfo(TypedDict):
@@ -17,7 +20,7 @@ class DataInfo(TypedDict):
     calibration_batches: int
     evaluation_batches: int
     # "calibration": too little data to set any aside. "none": error was not measured.
-    evaluation_source: Literal["eval-data", "set-aside", "calibration", "data", "none"]
+    evaluation_source: EvaluationSource
     random: bool  # made by the random filler
     skipped: list[str]  # bad samples passed over by --skip-bad, each with its cause
     shapes: dict[str, dict[str, int]]  # input name: {"1x3x224x224": batches}
@@ -198,7 +201,7 @@ class StatisticsInfo(TypedDict):
 
 class Report(TypedDict):
     format_version: int
-    command: Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
+    command: Command
     versions: dict[str, str]
     settings: dict[str, Any]  # enough to run it again
     warnings: list[str]

@@ -1,0 +1,66 @@
+"""Time models in turns, so that whatever else the machine does slows them all alike."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from quantcli.arrays import Array, Batch
+from quantcli.graph.session import Session
+from quantcli.progress import Progress, silent
+from quantcli.record import Speed
+
+_SECONDS = 1.0
+_MIN_PAIRS, _MAX_PAIRS = 3, 200
+
+
+def measure_speed(reference: Session, candidate: Session, batches: Sequence[Batch]) -> Speed:
+    """A brief measurement: about a second, unless three runs of each take longer."""
+    times = time_runs([reference, candidate], batches, 1, _MIN_PAIRS, _MAX_PAIRS, _SECONDS)
+    reference_ms, ms = np.median(times, axis=0).tolist()
+    return Speed(speedup=speedups(times)[1], reference_ms=reference_ms, ms=ms, runs=len(times))
+
+
+def time_runs(
+    sessions: Sequence[Session],
+    batches: Sequence[Batch],
+    warmup: int,
+    min_runs: int,
+    max_runs: int,
+    seconds: float,
+    progress: Progress = silent,
+) -> Array:
+    """Milliseconds as [run, session]. Run r takes batch r, modulo their number."""
+    for run in progress(range(warmup), "Warming up", warmup):
+        _time_once(sessions, batches, run)
+    times: list[list[float]] = []
+    deadline = time.perf_counter() + seconds
+    for run in progress(range(max_runs), "Timing", max_runs if min_runs == max_runs else None):
+        times.append(_time_once(sessions, batches, run))
+        if min_runs <= len(times) < max_runs and time.perf_counter() >= deadline:
+            break
+    return np.array(times)
+
+
+def speedups(times: Array) -> list[float]:
+    """Each session against the first: the median of the ratios, which share a batch and a moment."""
+    return np.median(times[:, :1] / times, axis=0).tolist()
+
+
+def spread(times: Array, batches: int) -> float:
+    """One session's interquartile range over its median, less what its batches' sizes explain."""
+    repeats = [times[first::batches] for first in range(min(batches, len(times)))]
+    relative = [group / np.median(group) for group in repeats if len(group) > 1]
+    low, high = np.percentile(np.concatenate(relative or [times / np.median(times)]), [25, 75])
+    return float(high - low)
+
+
+def _time_once(sessions: Sequence[Session], batches: Sequence[Batch], run: int) -> list[float]:
+    batch, times = batches[run % len(batches)], [0.0] * len(sessions)
+    # Whoever goes first pays for fetching the batch into the cache, so they take turns at that too.
+    for turn in range(len(sessions)):
+        index = (run + turn) % len(sessions)
+        start = time.perf_counter_ns()
+        sessions[index].run(batch)
+        times[index] = max(time.perf_counter_ns() - start, 1) / 1e6
+    return times

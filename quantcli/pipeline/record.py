@@ -1,0 +1,49 @@
+"""The parts of a report that every command shares."""
+
+import platform
+from importlib.metadata import version
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from quantcli import __version__
+from quantcli.config import Config
+from quantcli.data.stream import BatchStream
+from quantcli.record import FORMAT_VERSION, Command, DataInfo, EvaluationSource, Report
+
+
+def new_report(command: Command, config: Config) -> Report:
+    return Report(
+        format_version=FORMAT_VERSION,
+        command=command,
+        versions={
+            "quantcli": __version__,
+            "onnxruntime": ort.__version__,
+            "onnx": onnx.__version__,
+            "onnx-ir": version("onnx-ir"),
+            "numpy": np.__version__,
+            "python": platform.python_version(),
+        },
+        settings=config.settings(),
+        warnings=[],
+        passed=True,
+    )
+
+
+def data_info(
+    stream: BatchStream | None,
+    calibration_batches: int,
+    evaluation_batches: int,
+    evaluation_source: EvaluationSource,
+) -> DataInfo:
+    """Call it once the stream has been read. None stands for a run without data."""
+    return DataInfo(
+        calibration_batches=calibration_batches,
+        evaluation_batches=evaluation_batches,
+        evaluation_source=evaluation_source,
+        random=stream is not None and stream.random,
+        skipped=[] if stream is None else list(stream.skipped),
+        shapes={} if stream is None else {k: dict(seen) for k, seen in stream.shapes.items()},
+        notes=[] if stream is None else list(stream.notes),
+    )
