@@ -56,7 +56,7 @@ class Kernels:
         for node in nodes:
             for name in node.input:
                 self._readers[name].append(node)
-            if _is_layer(node.op_type) and node.name:
+            if is_layer(node.op_type) and node.name:
                 self._named[node.name] = node.op_type
                 for suffix in ("_nchwc", "/MatMulAddFusion", "_quant"):
                     self._named.setdefault(node.name.rsplit(suffix, 1)[0], node.op_type)
@@ -76,7 +76,7 @@ class Kernels:
     def _layers_reading(self, name: str) -> Iterator[str]:
         # On its way into MatMulNBits a weight is transposed and renamed.
         for node in (*self._readers.get(name, ()), *self._readers.get(f"{name}_T", ())):
-            if _is_layer(node.op_type):
+            if is_layer(node.op_type):
                 yield node.op_type
             elif node.op_type in _CARRIERS:
                 yield from self._layers_reading(node.output[0])
@@ -86,7 +86,7 @@ class Kernels:
             node = self._producers.get(name)
             while node and node.op_type in _CARRIERS:
                 node = self._producers.get(node.input[0])
-            if node and _is_layer(node.op_type):
+            if node and is_layer(node.op_type):
                 return node.op_type
             if name in self._named:  # the blocked (NCHWc) layout names nodes after their outputs
                 return self._named[name]
@@ -102,12 +102,12 @@ class Kernels:
 
     @functools.cached_property
     def _followers(self) -> dict[str, str]:
-        """In the model as written: a tensor, and the output of the weightless node that takes it."""
+        """As written: a tensor, and the output of the weightless node that takes it."""
         model = load_model(self._model).model if isinstance(self._model, Path) else self._model
         return {
             value.name: node.outputs[0].name or ""
             for node in model.graph.all_nodes()
-            if not _is_layer(node.op_type)
+            if not is_layer(node.op_type)
             for value in node.inputs
             if value is not None and value.name and len(value.uses()) == 1
         }
@@ -130,7 +130,8 @@ def fused_kernels(
         return Kernels(session, onnx.load(path, load_external_data=False).graph, model)
 
 
-def _is_layer(op: str) -> bool:
+def is_layer(op: str) -> bool:
+    """Whether an operator, however it is fused or quantized, is a kind that has weights."""
     return any(word in op for word in _LAYER_WORDS)
 
 

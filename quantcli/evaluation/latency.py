@@ -43,7 +43,7 @@ def time_runs(
 
 
 def speedups(times: Array) -> list[float]:
-    """Each session against the first: the median of the ratios, which share a batch and a moment."""
+    """Each session against the first, from runs that share a batch and a moment."""
     return np.median(times[:, :1] / times, axis=0).tolist()
 
 

@@ -10,7 +10,8 @@ import onnxruntime as ort
 from quantcli import __version__
 from quantcli.config import Config
 from quantcli.data.stream import BatchStream
-from quantcli.record import FORMAT_VERSION, Command, DataInfo, EvaluationSource, Report
+from quantcli.graph.load import Source
+from quantcli.record import FORMAT_VERSION, Command, DataInfo, EvaluationSource, ModelInfo, Report
 
 
 def new_report(command: Command, config: Config) -> Report:
@@ -29,6 +30,10 @@ def new_report(command: Command, config: Config) -> Report:
         warnings=[],
         passed=True,
     )
+
+
+def model_info(source: Source) -> ModelInfo:
+    return ModelInfo(path=str(source.path), bytes=source.bytes)
 
 
 def data_info(

@@ -1,0 +1,147 @@
+"""Where error enters: compare two models at the tensors whose names they share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.arrays import Array, Batch
+from quantcli.evaluation.kernels import is_layer
+from quantcli.evaluation.tally import decibels
+from quantcli.graph.edit import name_of
+from quantcli.graph.load import Source
+from quantcli.graph.padding import padding_mask, without_padding
+from quantcli.graph.session import Session
+from quantcli.record import LayerError
+
+_MASK_MAGNITUDE = 1e30  # attention masks would drown the signal
+_ROUNDING_NOISE = 1e-10  # -100 dB: what a different order of float additions leaves
+_RUIN = 1e20
+
+
+def layer_errors(
+    reference: Source,
+    other: Source,
+    batches: Iterable[Batch],
+    provider: str = "cpu",
+    threads: int | None = None,
+) -> list[LayerError]:
+    """The nodes that add error, worst first.
+
+    Showing a tensor stops the runtime from fusing across it, so these sessions are their own.
+    """
+    pairs = _shared_tensors(reference.model.graph, other.model.graph)
+    if not pairs:
+        return []
+    first = _session(reference, list(pairs), provider, threads)
+    second = _session(other, list(pairs.values()), provider, threads)
+    energies: dict[ir.Value, Array] = {}
+    for batch in batches:
+        mask, wanted, found = padding_mask(batch), first.run(batch), second.run(batch)
+        for value, counterpart in pairs.items():
+            a, b = wanted[name_of(value)], found[name_of(counterpart)]
+            if _is_float(a) and _is_float(b) and a.shape == b.shape:
+                energy = _energy(without_padding(a, mask), without_padding(b, mask))
+                energies[value] = energies.get(value, 0) + energy
+    noise = {value: min(float(n / s), _RUIN) for value, (s, n) in energies.items() if s > 0}
+    return sorted(_entries(reference.model.graph, noise), key=lambda row: -row["added_noise"])
+
+
+def _shared_tensors(reference: ir.Graph, other: ir.Graph) -> dict[ir.Value, ir.Value]:
+    """Only where error can enter, which keeps most activations out of memory."""
+    counterparts = {value.name: value for node in other for value in node.outputs if value.name}
+    pairs = {}
+    for node in reference:
+        for value in node.outputs:
+            if (match := counterparts.get(value.name or "")) is not None:
+                seen = _as_read(match)
+                if is_layer(node.op_type) or value.is_graph_output() or seen is not match:
+                    pairs[value] = seen
+    return pairs
+
+
+def _as_read(value: ir.Value) -> ir.Value:
+    """The tensor after its Q and DQ, if all its readers get it that way.
+
+    Before them it may mean something else: tools drop a Relu that the Q's range makes needless.
+    """
+    readers = value.consumers()
+    if readers and all(node.op_type == "QuantizeLinear" for node in readers):
+        for node in readers[0].outputs[0].consumers():
+            if node.op_type == "DequantizeLinear" and node.graph is value.graph:
+                return node.outputs[0]
+    return value
+
+
+def _session(
+    source: Source, shown: Sequence[ir.Value], provider: str, threads: int | None
+) -> Session:
+    outputs = source.model.graph.outputs
+    added = [value for value in dict.fromkeys(shown) if not value.is_graph_output()]
+    outputs.extend(added)
+    try:
+        return Session(source.model, source.path, provider, threads)
+    finally:
+        for _ in added:
+            outputs.pop()
+
+
+def _is_float(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f"
+
+
+def _energy(reference: Array, other: Array) -> Array:
+    wanted, found = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
+    if not (kept := np.abs(wanted) < _MASK_MAGNITUDE).all():
+        wanted, found = wanted[kept], found[kept]
+    found -= wanted
+    noise = np.nan_to_num(np.einsum("i,i->", found, found), nan=np.inf, posinf=np.inf)
+    return np.array([np.einsum("i,i->", wanted, wanted), noise])
+
+
+def _entries(graph: ir.Graph, noise: dict[ir.Value, float]) -> Iterator[LayerError]:
+    """`noise` is over signal. A tensor that was not compared hands on the worst before it."""
+    graph.sort()
+    carried: dict[ir.Value, float] = {}
+    for node in graph:
+        before = max((carried.get(value, 0.0) for value in _reads(node)), default=0.0)
+        for value in node.outputs:
+            if node.op_type not in ("Shape", "Size"):
+                carried[value] = noise.get(value, before)
+            if value in noise and noise[value] - before > _ROUNDING_NOISE:
+                layer = _layer_behind(node, noise)
+                yield LayerError(
+                    name=layer.name or name_of(layer.outputs[0]),
+                    op=layer.op_type,
+                    tensor=name_of(value),
+                    sqnr=decibels(1, noise[value]),
+                    input_sqnr=decibels(1, before) if before > _ROUNDING_NOISE else None,
+                    added_noise=noise[value] - before,
+                )
+
+
+def _reads(node: ir.Node) -> Iterator[ir.Value]:
+    """A node's inputs, and what its subgraphs read from outside."""
+    for reader in (node, *_inner_nodes(node)):
+        yield from (value for value in reader.inputs if value is not None)
+
+
+def _inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield from attribute.as_graph().all_nodes()
+
+
+def _layer_behind(node: ir.Node, noise: dict[ir.Value, float]) -> ir.Node:
+    """The layer of a chain such as Conv, Relu, where only the chain's end could be compared."""
+    step = node
+    while not is_layer(step.op_type):
+        sources = [
+            (value, producer)
+            for value in _reads(step)
+            if (producer := value.producer()) is not None and producer.op_type != "Constant"
+        ]
+        if len(sources) != 1 or sources[0][0] in noise:
+            return node
+        step = sources[0][1]
+    return step

@@ -1,0 +1,126 @@
+"""What a model file holds: its interface, its operators and where its bytes are."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from quantcli.evaluation.layers import stored_tensor, trace_weight, weight_count
+from quantcli.graph.edit import name_of
+from quantcli.graph.interface import Port, input_ports, output_ports
+from quantcli.record import PortInfo, Structure, WeightInfo
+
+_LARGEST = 10
+
+
+def describe_structure(model: ir.Model) -> Structure:
+    tensors = sorted(_stored(model), key=lambda pair: -pair[1].nbytes)
+    by_type, by_operator = Counter[str](), Counter[str]()
+    for value, tensor in tensors:
+        by_type[_type_name(tensor.dtype)] += tensor.nbytes
+        by_operator[_user(value)] += tensor.nbytes
+    inputs = input_ports(model)
+    return Structure(
+        producer=" ".join(filter(None, (model.producer_name, model.producer_version))),
+        opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
+        metadata=dict(model.metadata_props),
+        inputs=[_port_info(port) for port in inputs],
+        outputs=[_port_info(port) for port in output_ports(model)],
+        data_needed=_data_needed(inputs),
+        operators=dict(Counter(node.op_type for node in _nodes(model)).most_common()),
+        parameters=sum(_parameters(value, tensor) for value, tensor in tensors),
+        bytes_by_type=dict(by_type.most_common()),
+        bytes_by_operator=dict(by_operator.most_common()),
+        largest=[
+            WeightInfo(
+                name=name_of(value),
+                dtype=_type_name(tensor.dtype),
+                shape=list(tensor.shape.numpy()),
+                bytes=tensor.nbytes,
+            )
+            for value, tensor in tensors[:_LARGEST]
+        ],
+    )
+
+
+def takes_text(inputs: list[Port]) -> bool:
+    return any(port.name == "input_ids" for port in inputs)
+
+
+def takes_images(inputs: list[Port]) -> bool:
+    shape = inputs[0].shape if len(inputs) == 1 else None
+    return shape is not None and len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3})
+
+
+def _data_needed(inputs: list[Port]) -> list[str]:
+    if not inputs:
+        return ["None: the model has no inputs."]
+    arrays = "; ".join(f"{port.name}: {_port_type(port)} {_shape_text(port)}" for port in inputs)
+    files = ".npy or .npz files" if len(inputs) == 1 else ".npz files, with arrays by name,"
+    sentences = [f"A folder of {files} that hold {arrays}."]
+    if takes_images(inputs):
+        sentences.append(
+            "Or a folder of images, with --preprocessor preprocessor_config.json or with --mean "
+            "and --std as in training."
+        )
+    if takes_text(inputs):
+        sentences.append("Or a text file, one sample a line, with --tokenizer tokenizer.json.")
+    if any(port.sequence for port in inputs):
+        sentences.append("A sequence needs --loader FILE.py:FUNCTION, which yields it as a list.")
+    if any(not isinstance(size, int) for port in inputs for size in port.shape or ()):
+        sentences.append("Dimensions that are not numbers may change from batch to batch.")
+    return sentences
+
+
+def _shape_text(port: Port) -> str:
+    if port.shape is None:
+        return "of any shape"
+    return f"[{', '.join('?' if size is None else str(size) for size in port.shape)}]"
+
+
+def _port_type(port: Port) -> str:
+    name = "unknown" if port.dtype is None else port.dtype.name.replace("object", "string")
+    return f"sequence of {name}" if port.sequence else name
+
+
+def _port_info(port: Port) -> PortInfo:
+    shape = None if port.shape is None else list(port.shape)
+    return PortInfo(name=port.name, dtype=_port_type(port), shape=shape)
+
+
+def _type_name(dtype: ir.DataType) -> str:
+    return {"FLOAT": "float32", "DOUBLE": "float64"}.get(dtype.name, dtype.name.lower())
+
+
+def _nodes(model: ir.Model) -> Iterator[ir.Node]:
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
+
+
+def _stored(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
+    initializers = [value for graph in model.graphs() for value in graph.initializers.values()]
+    for value in (*initializers, *(value for node in _nodes(model) for value in node.outputs)):
+        tensor = stored_tensor(value)
+        if tensor is not None and tensor.dtype != ir.DataType.STRING:
+            yield value, tensor
+
+
+def _user(value: ir.Value) -> str:
+    """The operator that a stored tensor is for, past any that only decode it."""
+    op = "unused"
+    while readers := value.consumers():
+        op, value = readers[0].op_type, readers[0].outputs[0]
+        if trace_weight(value) is None:
+            break
+    return op
+
+
+def _parameters(value: ir.Value, tensor: ir.TensorProtocol) -> int:
+    """Shapes, indices, scales and zero points are not parameters; packed weights are several."""
+    for node, index in value.uses():
+        if node.op_type == "MatMulNBits":
+            return weight_count(node, tensor) if index == 1 else tensor.size * (index == 5)
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and index > 0:
+            return 0
+    return 0 if tensor.dtype == ir.DataType.INT64 else tensor.size

@@ -1,0 +1,103 @@
+"""Time one or more models on the same batches."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from quantcli.arrays import Array, Batch
+from quantcli.config import Config
+from quantcli.data.stream import Data, open_batches
+from quantcli.errors import InputError
+from quantcli.evaluation.latency import speedups, spread, time_runs
+from quantcli.evaluation.profile import operator_times
+from quantcli.files import PathLike, check_outputs
+from quantcli.graph.load import Source, load_model
+from quantcli.graph.session import Session
+from quantcli.pipeline.compare import require_same_inputs
+from quantcli.pipeline.record import data_info, model_info, new_report
+from quantcli.progress import Progress, silent
+from quantcli.record import Benchmark, Report
+from quantcli.report.write import report_paths, write_reports
+
+_MAX_BATCHES = 16  # they are held in memory, so that reading them is not timed
+_PROFILED_RUNS = 3
+_SECONDS_A_MODEL = 2.0
+_MIN_RUNS, _MAX_RUNS = 10, 1000
+
+
+def bench(
+    models: Sequence[PathLike] | PathLike,
+    data: Data | None = None,
+    config: Config | None = None,
+    *,
+    runs: int | None = None,
+    warmup: int = 3,
+    progress: Progress = silent,
+) -> Report:
+    """Latency of each model. Without `runs` it takes a few seconds; without data, random input."""
+    config = config or Config()
+    if (runs is not None and runs < 1) or warmup < 0:
+        raise InputError("--runs must be 1 or more, and --warmup 0 or more.")
+    paths = report_paths(config, None, "bench")
+    sources = [
+        load_model(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)
+    ]
+    if not sources:
+        raise InputError("No model to time. Give one or more .onnx files.")
+    for source in sources[1:]:
+        require_same_inputs(sources[0], source)
+    if data is None and not (config.data or config.loader or config.random):
+        config = replace(config, random=_MAX_BATCHES)
+    data = config.data if data is None else data
+    stream = open_batches(data, sources[0].model, config, sources[0].path)
+    check_outputs(paths, [*(file for source in sources for file in source.files), *stream.files])
+    # Copies, because a loader may fill the same arrays again.
+    batches = [
+        copy.deepcopy(batch) for batch in islice(stream, min(_MAX_BATCHES, runs or _MAX_RUNS))
+    ]
+
+    sessions = [Session(s.model, s.path, config.provider, config.threads) for s in sources]
+    limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
+    times = time_runs(sessions, batches, warmup, *limits, progress)
+    del sessions  # make room for the profiler's own
+
+    report = new_report("bench", config)
+    report["data"] = data_info(stream, 0, min(len(batches), len(times)), "none")
+    report["warnings"] += stream.warnings
+    report["benchmarks"] = [
+        _benchmark(source, times[:, index], speedups(times)[index], batches, config)
+        for index, source in enumerate(progress(sources, "Profiling", len(sources)))
+    ]
+    write_reports(report, paths)
+    return report
+
+
+def _benchmark(
+    source: Source, times: Array, speedup: float, batches: Sequence[Batch], config: Config
+) -> Benchmark:
+    median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
+    samples = sum(_samples(batches[run % len(batches)]) for run in range(len(times)))
+    profiled = [batches[run % len(batches)] for run in range(_PROFILED_RUNS)]
+    return Benchmark(
+        model=model_info(source),
+        runs=len(times),
+        median_ms=median,
+        mean_ms=float(times.mean()),
+        min_ms=float(times.min()),
+        p90_ms=p90,
+        p99_ms=p99,
+        spread=spread(times, len(batches)),
+        throughput=1e3 * samples / float(times.sum()),
+        speedup=speedup,
+        operators=operator_times(
+            source.model, source.path, profiled, config.provider, config.threads
+        ),
+    )
+
+
+def _samples(batch: Batch) -> int:
+    return next((len(array) for array in batch.values() if getattr(array, "ndim", 0) >= 2), 1)

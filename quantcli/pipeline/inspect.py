@@ -1,0 +1,64 @@
+"""Describe a model or a statistics file, without data."""
+
+import shlex
+from pathlib import Path
+
+from quantcli.config import Config
+from quantcli.errors import InputError
+from quantcli.evaluation.kernels import fused_kernels
+from quantcli.evaluation.layers import describe_layers
+from quantcli.evaluation.structure import describe_structure, takes_images, takes_text
+from quantcli.files import PathLike, check_outputs
+from quantcli.graph.interface import input_ports
+from quantcli.graph.load import Source, load_model
+from quantcli.pipeline.record import model_info, new_report
+from quantcli.record import LayerInfo, Report
+from quantcli.report.write import report_paths, write_reports
+
+
+def inspect(path: PathLike, config: Config | None = None) -> Report:
+    """What a .onnx or .qcal file holds."""
+    config, path = config or Config(), Path(path)
+    paths = report_paths(config, None, "inspect")
+    report = new_report("inspect", config)
+    source = load_model(path)
+    check_outputs(paths, source.files)
+    _add_model(report, source, config)
+    write_reports(report, paths)
+    return report
+
+
+def _add_model(report: Report, source: Source, config: Config) -> None:
+    report["model"] = model_info(source)
+    report["structure"] = describe_structure(source.model)
+    try:
+        kernels = fused_kernels(source.model, source.path, config.provider, config.threads)
+        report["kernels"] = kernels.counts
+    except InputError as error:  # a model that does not load is the one most worth a look
+        kernels = None
+        report["warnings"].append(str(error))
+    report["layers"] = layers = describe_layers(source.model, kernels)
+    unfused = [
+        layer["name"]
+        for layer in layers
+        if layer["precision"] == "int8" and layer.get("integer_kernel") is False
+    ]
+    if unfused:
+        report["warnings"].append(
+            f"{len(unfused)} layer(s) with quantized weights and input run in float in ONNX "
+            f"Runtime, and gain no speed there. The first is {unfused[0]}."
+        )
+    report["advice"] = [_command_to_try(source, layers)]
+
+
+def _command_to_try(source: Source, layers: list[LayerInfo]) -> str:
+    inputs, model = input_ports(source.model), shlex.quote(str(source.path))
+    data = "--data samples/"
+    if takes_text(inputs):
+        data = "--data samples.txt --tokenizer tokenizer.json"
+    elif takes_images(inputs):
+        data = "--data images/"
+    if any(not layer["precision"].startswith("float") for layer in layers):
+        return f"quantcli compare FLOAT.onnx {model} {data}"
+    output = shlex.quote(f"{source.path.stem}.int8.onnx")
+    return f"quantcli quantize {model} {data} -o {output}"
