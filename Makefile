@@ -1,0 +1,51 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+# PyTorch and the peers get an environment of their own.
+PEERS := build/peers
+WORKLOADS ?= build/workloads
+
+.PHONY: demo test benchmark clean
+
+demo: .venv/runtime.stamp
+	mkdir -p build
+	$(BIN)/quantcli quantize sample_data/model.onnx --data sample_data/calib \
+		--eval-data sample_data/test --labels sample_data/labels.txt -o build/model.int8.onnx
+
+test: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --cache-dir .mypy_cache/scripts --ignore-missing-imports --allow-subclassing-any \
+		benchmarks sample_data/make.py
+	$(BIN)/pytest -n 2
+
+ifneq ($(filter benchmark,$(MAKECMDGOALS)),)
+ifndef DATA
+$(error Run `make benchmark DATA=<folder>`; benchmarks/README.md says what the folder holds)
+endif
+endif
+
+benchmark: .venv/dev.stamp $(PEERS)/installed.stamp
+	$(PEERS)/bin/python -m benchmarks.workloads --data "$(DATA)" --out "$(WORKLOADS)"
+	$(BIN)/python -m benchmarks.run --workloads "$(WORKLOADS)" --out build/benchmark \
+		--peer-python $(PEERS)/bin/python $(ARGS)
+
+clean:
+	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	find benchmarks quantcli sample_data tests -name __pycache__ -prune -exec rm -rf {} +
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e .
+	touch $@
+
+.venv/dev.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
+	touch $@ .venv/runtime.stamp
+
+$(PEERS)/installed.stamp: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
