@@ -50,6 +50,10 @@ class Session:
             ) from error
 
 
+def unoptimized(options: ort.SessionOptions) -> None:
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+
+
 def require_provider(provider: str) -> str:
     name = _PROVIDERS[provider]
     if name not in ort.get_available_providers():

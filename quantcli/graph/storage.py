@@ -1,8 +1,8 @@
 """Keep large tensors on disk, so that weights are never all in memory at once."""
 
 import functools
-import itertools
 import math
+import secrets
 import shutil
 import tempfile
 import weakref
@@ -26,11 +26,10 @@ class Scratch:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="quantcli-")).resolve()
-        self._numbers = itertools.count()
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def new_file(self, suffix: str = ".bin") -> Path:
-        return self.path / f"{next(self._numbers)}{suffix}"
+        return self.path / f"{secrets.token_hex(8)}{suffix}"
 
 
 @functools.cache

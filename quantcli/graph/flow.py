@@ -1,0 +1,120 @@
+"""How values flow between layers: clamps, channel axes, and what could run on integers."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from quantcli.graph.edit import is_constant, scalar, sole_reader
+from quantcli.graph.layers import Layer, may_be_float
+from quantcli.graph.operators import data_inputs, op_name, operator_of
+from quantcli.numerics.affine import UNBOUNDED, Range
+
+
+def clamp_bounds(node: ir.Node) -> Range | None:
+    """The bounds of a Relu or Clip that a quantization range, which holds 0, can enforce."""
+    if op_name(node) == "Relu":
+        return 0.0, math.inf
+    if op_name(node) != "Clip":
+        return None
+    given = [*node.inputs[1:], None, None][:2]
+    low, high = (d if v is None else scalar(v) for v, d in zip(given, UNBOUNDED, strict=True))
+    return (low, high) if low is not None and high is not None and low <= 0 < high else None
+
+
+def trailing_clamp(value: ir.Value) -> ir.Node | None:
+    """The clamp that alone reads `value`, and that its maker's output range can replace."""
+    reader = sole_reader(value)
+    return reader if reader is not None and clamp_bounds(reader) else None
+
+
+def integer_results(node: ir.Node) -> list[ir.Value]:
+    """The tensors that are quantized when `node` runs on integers and writes integers."""
+    if operator_of(node).integer == "moves":
+        return list(node.outputs)
+    return [(trailing_clamp(node.outputs[0]) or node).outputs[0]]
+
+
+def sensitive_range(value: ir.Value) -> Range:
+    """The range outside which no reader of `value` can tell a difference."""
+    spans = [operator_of(node).sensitive for node in value.consumers()]
+    if value.is_graph_output() or not spans:
+        return UNBOUNDED
+    return min(span[0] for span in spans), max(span[1] for span in spans)
+
+
+def exact_nodes(model: ir.Model) -> set[ir.Node]:
+    """The nodes whose results decide a shape."""
+    seeds = (
+        value.producer()
+        for node in model.graph.all_nodes()
+        for index, value in enumerate(node.inputs)
+        if value is not None and index in operator_of(node).exact
+    )
+    return _flood(seeds, lambda node: node.predecessors(), lambda n: not operator_of(n).ends_exact)
+
+
+def connectors(layers: list[Layer]) -> set[ir.Node]:
+    """Nodes with integer kernels on a path from a convolution to another weighted layer."""
+    after = _flood(
+        (r for x in layers if x.kind == "conv" for r in _readers(x.node)), _readers, _connects
+    )
+    ends = (node for x in layers if x.computes for node in _makers(x.node))
+    return _flood(ends, _makers, after.__contains__)
+
+
+def channel_axes(layers: list[Layer]) -> dict[ir.Value, int]:
+    """The channel axis of each tensor that a layer reads or writes, and of its like."""
+    axes: dict[ir.Value, int] = {}
+    computing = [layer for layer in layers if layer.computes]
+    pending = [(x.input, x.channel_axis) for x in computing if x.input is not None]
+    pending += [(x.output, x.channel_axis) for x in computing]
+    for value, axis in pending:  # grows as it goes, so the nearest layer wins
+        if value in axes or is_constant(value):
+            continue
+        axes[value] = axis
+        for node in (value.producer(), *value.consumers()):
+            if node is not None and keeps_channels(node, axis):
+                pending += [(other, axis) for other in (*data_inputs(node), node.outputs[0])]
+    return axes
+
+
+def keeps_channels(node: ir.Node, axis: int) -> bool:
+    operator = operator_of(node)
+    return operator.keeps_channels and (axis == 1 or not operator.spatial)
+
+
+def _connects(node: ir.Node) -> bool:
+    if operator_of(node).integer in (None, "clamps") or any(node.outputs[1:]) and node.op_type != "Split":
+        return False
+    if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest":
+        return False
+    return all(may_be_float(value) and not is_constant(value) for value in data_inputs(node))
+
+
+def _readers(node: ir.Node) -> Iterable[ir.Node]:
+    for value in integer_results(node):
+        yield from (r for r in value.consumers() if r.graph is node.graph and value in data_inputs(r))
+
+
+def _makers(node: ir.Node) -> Iterable[ir.Node | None]:
+    for value in data_inputs(node):
+        maker = value.producer()
+        source = maker.inputs[0] if maker is not None and maker.inputs else None
+        absorbed = source is not None and trailing_clamp(source) is maker
+        yield source.producer() if source is not None and absorbed else maker
+
+
+def _flood(
+    seeds: Iterable[ir.Node | None],
+    neighbours: Callable[[ir.Node], Iterable[ir.Node | None]],
+    passes: Callable[[ir.Node], bool],
+) -> set[ir.Node]:
+    reached: set[ir.Node] = set()
+    pending = list(seeds)
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in reached and passes(node):
+            reached.add(node)
+            pending.extend(neighbours(node))
+    return reached

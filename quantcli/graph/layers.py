@@ -1,0 +1,232 @@
+"""Find a graph's weighted layers, and see each one's weight as [groups, K, N]."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.arrays import Array
+from quantcli.graph.edit import (
+    Editor,
+    aliases,
+    constant,
+    inherit,
+    is_constant,
+    name_of,
+    other_input,
+    producer,
+    sole_reader,
+)
+from quantcli.graph.operators import LayerKind, op_name, operator_of
+from quantcli.graph.storage import row_chunks
+
+# A smaller constant under a Gather is a list of settings, not an embedding.
+_MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One weight of one node. A convolution's K runs over kernel positions, then channels."""
+
+    key: str  # the node's name, with the input's number after its first weight
+    node: ir.Node
+    kind: LayerKind
+    slot: int  # the input that takes the weight
+    weight: ir.Value  # the initializer, which may lie behind a Transpose
+    axis: int  # the initializer's axis of output channels
+
+    @property
+    def name(self) -> str:
+        return name_of(self.node)
+
+    @property
+    def aliases(self) -> frozenset[str]:
+        return aliases(self.node) | aliases(self.weight)
+
+    @property
+    def tensor(self) -> ir.TensorProtocol:
+        assert self.weight.const_value is not None
+        return self.weight.const_value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape.numpy())
+
+    @property
+    def transposed(self) -> bool:
+        return self.node.inputs[self.slot] is not self.weight
+
+    @property
+    def groups(self) -> int:
+        return self.node.attributes.get_int("group", 1) if self.kind == "conv" else 1
+
+    @property
+    def outputs(self) -> int:
+        return self.shape[self.axis]
+
+    @property
+    def fan_in(self) -> int:
+        return math.prod(self.shape) // self.outputs
+
+    @property
+    def depthwise(self) -> bool:
+        return self.kind == "conv" and self.shape[1] == 1 and self.groups == self.outputs > 1
+
+    @property
+    def computes(self) -> bool:
+        """Whether an integer kernel exists for it."""
+        return self.kind in ("conv", "linear")
+
+    @property
+    def channel_axis(self) -> int:
+        """Where its input and output keep their channels."""
+        return 1 if self.kind == "conv" else -1
+
+    @property
+    def input(self) -> ir.Value | None:
+        """The float activation that the weight multiplies."""
+        floats = (v for v in self.node.inputs if v is not None and self.kind != "table")
+        weight = self.node.inputs[self.slot]
+        first = next((v for v in floats if v is not weight and not is_constant(v)), None)
+        return first if first is not None and may_be_float(first) else None
+
+    @property
+    def bias_use(self) -> tuple[ir.Node, int] | None:
+        """The input that takes a constant for each output channel: its own, or an Add's."""
+        if not self.computes:
+            return None
+        if self.node.op_type != "MatMul":
+            own = self.node.inputs[2] if len(self.node.inputs) > 2 else None
+            return (self.node, 2) if self._is_bias(own) else None
+        add = sole_reader(self.node.outputs[0])
+        if add is None or op_name(add) != "Add":
+            return None
+        bias = other_input(add, self.node.outputs[0])
+        return (add, add.inputs.index(bias)) if self._is_bias(bias) else None
+
+    @property
+    def takes_bias(self) -> bool:
+        """Whether its bias can change, or be added, with no further node."""
+        free = self.node.op_type in ("Conv", "Gemm") and not any(self.node.inputs[2:])
+        return self.bias_use is not None or (self.computes and free)
+
+    @property
+    def output(self) -> ir.Value:
+        """Its result, bias included."""
+        return (self.bias_use or (self.node,))[0].outputs[0]
+
+    def bias(self) -> Array | None:
+        use = self.bias_use
+        return constant(use[0].inputs[use[1]]) if use else None
+
+    def matrix(self) -> Array:
+        return self.as_matrix(self.tensor.numpy())
+
+    def matrix_chunks(self, block: int) -> Iterator[Array]:
+        """A 2-D weight in pieces: along N if `axis` is 0, else along K in whole blocks."""
+        return map(self.as_matrix, row_chunks(self.tensor, block if self.axis else 1))
+
+    def as_matrix(self, weight: Array) -> Array:
+        rows = np.moveaxis(weight, 1, -1) if self.kind == "conv" else np.moveaxis(weight, self.axis, 0)
+        return rows.reshape(self.groups, len(rows) // self.groups, -1).transpose(0, 2, 1)
+
+    def from_matrix(self, matrix: Array) -> Array:
+        rows, shape = matrix.transpose(0, 2, 1), self.shape
+        if self.kind == "conv":
+            return np.moveaxis(rows.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
+        rest = shape[: self.axis] + shape[self.axis + 1 :]
+        return np.moveaxis(rows.reshape(self.outputs, *rest), 0, self.axis)
+
+    def per_input(self, values: Array) -> Array:
+        """One value for each input channel, as [groups, K]."""
+        grouped = values.reshape(self.groups, -1)
+        return np.tile(grouped, (1, self.fan_in // grouped.shape[1]))
+
+    def with_matrix(self, editor: Editor, matrix: Array, suffix: str) -> "Layer":
+        """Give the node a changed weight of its own."""
+        array, axis = self.from_matrix(matrix.astype(np.float32, copy=False)), self.axis
+        if self.transposed:
+            array, axis = array.T, 1 - axis
+        weight = editor.set_input(self.node, self.slot, array, suffix)
+        inherit(weight, self.weight)
+        return Layer(self.key, self.node, self.kind, self.slot, weight, axis)
+
+    def set_bias(self, editor: Editor, bias: Array, suffix: str) -> None:
+        editor.set_input(*(self.bias_use or (self.node, 2)), bias.astype(np.float32), suffix)
+
+    def _is_bias(self, value: ir.Value | None) -> bool:
+        tensor = value.const_value if value is not None else None
+        return tensor is not None and tuple(tensor.shape.numpy()) == (self.outputs,)
+
+
+def may_be_float(value: ir.Value) -> bool:
+    """True for float tensors, and for those whose type nothing could infer."""
+    if value.type is None:
+        return True
+    return isinstance(value.type, ir.TensorType) and value.dtype in (
+        ir.DataType.FLOAT,
+        ir.DataType.FLOAT16,
+    )
+
+
+def find_layers(model: ir.Model) -> list[Layer]:
+    return [layer for node in model.graph.all_nodes() for layer in layers_of(node)]
+
+
+def shared_weights(layers: list[Layer]) -> set[ir.Value]:
+    return {weight for weight, users in Counter(x.weight for x in layers).items() if users > 1}
+
+
+def layer_of(node: ir.Node | None) -> Layer | None:
+    """The node's layer, if it is a convolution or a linear layer."""
+    return next((layer for layer in layers_of(node) if layer.computes), None) if node else None
+
+
+def layers_of(node: ir.Node) -> Iterator[Layer]:
+    operator, found = operator_of(node), 0
+    for slot in operator.weights:
+        read = node.inputs[slot] if slot < len(node.inputs) else None
+        weight = _behind_transpose(read)
+        tensor = weight.const_value if weight is not None else None
+        if weight is None or tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
+            continue
+        shape = tuple(tensor.shape.numpy())
+        role = _role(node, slot, shape if weight is read else shape[::-1])
+        if role:
+            kind, axis = role
+            key = f"{name_of(node)}:{slot}" if found else name_of(node)
+            found += 1
+            yield Layer(key, node, kind, slot, weight, axis if weight is read else 1 - axis)
+
+
+def _behind_transpose(value: ir.Value | None) -> ir.Value | None:
+    transpose = producer(value, "Transpose")
+    if transpose is None or tuple(transpose.attributes.get_ints("perm", (1, 0))) != (1, 0):
+        return value
+    source = transpose.inputs[0]
+    tensor = source.const_value if source is not None else None
+    return source if tensor is not None and len(tensor.shape) == 2 else value
+
+
+def _role(node: ir.Node, slot: int, shape: tuple[int, ...]) -> tuple[LayerKind, int] | None:
+    """The kind of layer, and the axis of output channels in the weight as the node reads it."""
+    kind = operator_of(node).layer
+    if kind is None or len(shape) < 2:
+        return None
+    if kind == "table":
+        embeds = len(shape) == 2 and node.attributes.get_int("axis", 0) == 0
+        large = math.prod(shape) >= _MIN_TABLE_SIZE and shape[1] >= _MIN_TABLE_WIDTH
+        return (kind, 0) if embeds and large else None
+    if kind == "conv":
+        return kind, 0
+    if kind == "linear" and slot == 0:
+        return "stored", len(shape) - 2
+    if kind == "linear" and len(shape) == 2:
+        return kind, 0 if node.attributes.get_int("transB", 0) else 1
+    if node.op_type in ("ConvTranspose", "GRU", "LSTM", "RNN"):
+        return "stored", 1
+    by_row = node.op_type in ("FusedConv", "EmbedLayerNormalization")
+    return "stored", 0 if by_row else len(shape) - 1

@@ -1,0 +1,117 @@
+"""What quantcli knows about each operator. A new operator is one row here."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import onnx_ir as ir
+
+from quantcli.numerics.affine import UNBOUNDED, Range
+
+CONTRIB = "com.microsoft"
+# "stored" layers have no integer kernel: their weights are only stored small.
+LayerKind: TypeAlias = Literal["conv", "linear", "table", "stored"]
+
+
+@dataclass(frozen=True)
+class Operator:
+    layer: LayerKind | None = None
+    weights: tuple[int, ...] = ()  # the inputs that may hold a weight
+    # On integers: "moves" keeps its input's scale; "computes" has a kernel with a scale of its
+    # own; "clamps" is absorbed by the range of the kernel before it.
+    integer: Literal["moves", "computes", "clamps"] | None = None
+    data: int | None = 1  # how many leading inputs carry activations; None: all
+    keeps_channels: bool = False  # the output's channels are the input's
+    spatial: bool = False  # ...but only when channels are on axis 1
+    homogeneous: bool = False  # f(s * x) = s * f(x) for each channel's s > 0
+    sensitive: Range = UNBOUNDED  # outside it, a change of input does not change the output
+    exact: tuple[int, ...] = ()  # inputs that decide a shape, and so must stay exact
+    ends_exact: bool = False  # its output is whole numbers that small errors seldom change
+
+
+_ELEMENTWISE = Operator(keeps_channels=True)
+_BINARY = Operator(data=2, keeps_channels=True)
+_POOL = Operator(integer="computes", keeps_channels=True, spatial=True, homogeneous=True)
+_RESHAPE = Operator(integer="moves", exact=(1,))
+_COUNTS = Operator(ends_exact=True)
+
+OPERATORS: dict[str, Operator] = {
+    "Conv": Operator("conv", (1,)),
+    "MatMul": Operator("linear", (1, 0), data=2),
+    "Gemm": Operator("linear", (1, 0), data=2),
+    "Gather": Operator("table", (0,), integer="moves"),
+    "ConvTranspose": Operator("stored", (1,)),
+    "Einsum": Operator("stored", (1, 0, 2), data=None),
+    "GRU": Operator("stored", (1, 2)),
+    "LSTM": Operator("stored", (1, 2)),
+    "RNN": Operator("stored", (1, 2)),
+    f"{CONTRIB}.Attention": Operator("stored", (1,)),
+    f"{CONTRIB}.EmbedLayerNormalization": Operator("stored", (2, 3)),
+    f"{CONTRIB}.FusedConv": Operator("stored", (1,)),
+    f"{CONTRIB}.FusedGemm": Operator("stored", (1,)),
+    f"{CONTRIB}.FusedMatMul": Operator("stored", (1,)),
+    "Relu": Operator(integer="clamps", keeps_channels=True, homogeneous=True),
+    "Clip": Operator(integer="clamps", keeps_channels=True, homogeneous=True),
+    "Add": Operator(integer="computes", data=2, keeps_channels=True, homogeneous=True),
+    "Mul": Operator(integer="computes", data=2, keeps_channels=True),
+    "Concat": Operator(integer="computes", data=None),
+    "LeakyRelu": Operator(integer="computes", keeps_channels=True, homogeneous=True),
+    "Sigmoid": Operator(integer="computes", keeps_channels=True, sensitive=(-12, 12)),
+    "AveragePool": _POOL,
+    "GlobalAveragePool": _POOL,
+    "MaxPool": Operator(integer="moves", keeps_channels=True, spatial=True, homogeneous=True),
+    "Resize": Operator(
+        integer="moves", keeps_channels=True, spatial=True, homogeneous=True, exact=(1, 2, 3)
+    ),
+    "DepthToSpace": Operator(integer="moves"),
+    "Flatten": Operator(integer="moves"),
+    "Transpose": Operator(integer="moves"),
+    "Reshape": _RESHAPE,
+    "Split": _RESHAPE,
+    "Squeeze": _RESHAPE,
+    "Unsqueeze": _RESHAPE,
+    "Slice": Operator(integer="moves", exact=(1, 2, 3, 4)),
+    "HardSwish": Operator(keeps_channels=True, sensitive=(-3, math.inf)),
+    "Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
+    f"{CONTRIB}.Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
+    "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6)),
+    "BatchNormalization": _ELEMENTWISE,
+    "HardSigmoid": _ELEMENTWISE,
+    "InstanceNormalization": _ELEMENTWISE,
+    "LayerNormalization": _ELEMENTWISE,
+    "PRelu": Operator(keeps_channels=True, homogeneous=True),
+    "Softmax": _ELEMENTWISE,
+    "Div": _BINARY,
+    "Sub": _BINARY,
+    "ReduceMean": Operator(),
+    "Pad": Operator(exact=(1,)),
+    "ConstantOfShape": Operator(data=0, exact=(0,)),
+    "Expand": Operator(exact=(1,)),
+    "Range": Operator(data=0, exact=(0, 1, 2)),
+    "Tile": Operator(exact=(1,)),
+    "ArgMax": _COUNTS,
+    "ArgMin": _COUNTS,
+    "Greater": _COUNTS,
+    "GreaterOrEqual": _COUNTS,
+    "Less": _COUNTS,
+    "LessOrEqual": _COUNTS,
+    "NonMaxSuppression": _COUNTS,
+    "NonZero": _COUNTS,
+    "Shape": _COUNTS,
+    "Size": _COUNTS,
+    "TopK": Operator(exact=(1,), ends_exact=True),
+}
+_UNKNOWN = Operator()
+
+
+def op_name(node: ir.Node) -> str:
+    """The operator's type, behind its domain where that is not ONNX's own."""
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def operator_of(node: ir.Node) -> Operator:
+    return OPERATORS.get(op_name(node), _UNKNOWN)
+
+
+def data_inputs(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs[: operator_of(node).data] if value is not None]

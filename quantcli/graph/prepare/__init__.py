@@ -1,0 +1,56 @@
+"""Make any exporter's graph plain. A name that survives keeps its meaning."""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
+
+from quantcli.errors import InputError, first_line
+from quantcli.graph.edit import remove_unused
+from quantcli.graph.load import Source
+from quantcli.graph.prepare.constants import fold_constants
+from quantcli.graph.prepare.gemm import simplify_gemms
+from quantcli.graph.prepare.half import widen_half
+from quantcli.graph.prepare.identities import remove_identities
+from quantcli.graph.prepare.names import name_everything
+from quantcli.graph.prepare.opset import raise_opset
+from quantcli.graph.prepare.patterns import recognise_patterns
+from quantcli.graph.prepare.scalings import fold_scalings
+from quantcli.graph.prepare.shapes import infer_shapes
+
+
+def normalize(source: Source) -> ir.Model:
+    """A sorted, named and typed copy with no functions, which keeps every source tensor."""
+    model = source.model
+    try:
+        for graph in (model.graph, *(function.graph for function in model.functions.values())):
+            graph.sort()
+        model = model.clone()
+        InlinePass()(model)
+    except (ValueError, RuntimeError, ir.passes.PassError) as error:
+        cause = first_line(error.__cause__ or error)
+        raise InputError(f"{source.path}: its graph is broken ({cause}). Export it again.") from error
+    needed = [value for value in model.graph.inputs if value.const_value is None]
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(needed)
+    model.ir_version = max(model.ir_version, 8)
+    model = raise_opset(model, source.path)
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    name_everything(model)
+    infer_shapes(model)
+    return model
+
+
+def prepare(source: Source, fold: bool = True) -> ir.Model:
+    """The graph that gets quantized. Without `fold`, every weight keeps its source values."""
+    model = normalize(source)
+    widen_half(model)
+    remove_identities(model)
+    fold_constants(model, source.path)
+    infer_shapes(model)
+    simplify_gemms(model)
+    remove_unused(model)
+    if fold:
+        recognise_patterns(model)
+        remove_unused(model)
+        fold_scalings(model)
+        remove_unused(model)
+    return model

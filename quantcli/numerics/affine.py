@@ -1,0 +1,65 @@
+"""Map a range of real values onto integers: real = scale * (integer - zero_point)."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from quantcli.arrays import Array
+
+Range: TypeAlias = tuple[float, float]
+IntegerType: TypeAlias = Literal["uint8", "int8", "uint16"]
+
+UNBOUNDED: Range = (-math.inf, math.inf)
+# A tensor that was always zero says nothing of its size, so it gets a unit range.
+_EMPTY_WIDTH = 1.0
+_MIN_WIDTH = 1e-20
+
+
+@dataclass(frozen=True)
+class Affine:
+    scale: float
+    zero_point: int
+    dtype: IntegerType
+
+    @property
+    def range(self) -> Range:
+        limits = np.iinfo(self.dtype)
+        low, high = limits.min - self.zero_point, limits.max - self.zero_point
+        return low * self.scale, high * self.scale
+
+    def quantize(self, values: Array) -> Array:
+        limits = np.iinfo(self.dtype)
+        steps = np.rint(values / np.float32(self.scale)) + self.zero_point
+        return np.clip(steps, limits.min, limits.max).astype(self.dtype)
+
+    def round_trip(self, values: Array) -> Array:
+        """What the values become once quantized and dequantized."""
+        scale = np.float32(self.scale)
+        return np.clip(np.rint(values / scale) * scale, *self.range)
+
+
+def asymmetric(
+    span: Range, dtype: IntegerType = "uint8", inside: Range = UNBOUNDED, min_width: float = 0
+) -> Affine:
+    """Use every integer for `span`, widened to hold 0. No value will fall outside `inside`."""
+    limits = np.iinfo(dtype)
+    steps = limits.max - limits.min
+    low, high = max(min(span[0], 0), inside[0]), min(max(span[1], 0), inside[1])
+    if high - low < _MIN_WIDTH:
+        low, high = (0, _EMPTY_WIDTH) if inside[1] > 0 else (-_EMPTY_WIDTH, 0)
+    scale = max(high - low, min_width) / steps
+    below = round(-low / (high - low) * steps)
+    # Rounding the zero point moves the range, perhaps across a bound.
+    if below:
+        scale = min(scale, -inside[0] / below)
+    if below < steps:
+        scale = min(scale, inside[1] / (steps - below))
+    return Affine(float(np.float32(scale)), limits.min + below, dtype)
+
+
+def symmetric(span: Range) -> Affine:
+    """Signed 8 bits with a zero point of 0."""
+    reach = max(abs(span[0]), abs(span[1]))
+    return Affine(float(np.float32((reach if reach >= _MIN_WIDTH else _EMPTY_WIDTH) / 127)), 0, "int8")

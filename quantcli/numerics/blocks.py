@@ -1,0 +1,73 @@
+"""Formats with a scale for each block of inputs, and their packing for MatMulNBits."""
+
+import numpy as np
+
+from quantcli.arrays import Array
+from quantcli.numerics.grid import Grid, reciprocal
+
+GGML_BLOCK = 32
+BITS = {"int4": 4, "q4_0": 4, "q4_1": 4, "q8_0": 8, "int8-block": 8}
+
+
+def split_blocks(weight: Array, block: int) -> Array:
+    """[groups, K, N] as [groups, blocks, block, N], with zeros to fill the last block."""
+    groups, inputs, outputs = weight.shape
+    if inputs % block:
+        weight = np.pad(weight, ((0, 0), (0, -inputs % block), (0, 0)))
+    return weight.reshape(groups, -1, block, outputs)
+
+
+def as_half(values: Array) -> Array:
+    """Round to float16, unless that would overflow."""
+    with np.errstate(over="ignore"):
+        half = values.astype(np.float16).astype(np.float32)
+    return np.where(np.isfinite(half), half, values)
+
+
+def symmetric_grid(weight: Array, block: int) -> Grid:
+    """8-bit blocks, centred on 128 as MatMulNBits stores them."""
+    scale = np.abs(split_blocks(weight, block)).max(2) / np.float32(127)
+    return Grid(scale, np.full_like(scale, 128), block, 1, 255)
+
+
+def q8_0(weight: Array) -> tuple[Array, Grid]:
+    exact = symmetric_grid(weight, GGML_BLOCK)
+    steps = weight * reciprocal(exact.expanded(weight.shape[1])[0])
+    size = np.abs(steps)
+    whole = np.floor(size)
+    integers = np.copysign(whole + np.floor(2 * (size - whole)), steps)  # halves go away from 0
+    return integers + 128, Grid(as_half(exact.scale), exact.zero, GGML_BLOCK, 1, 255)
+
+
+def q4_0(weight: Array) -> tuple[Array, Grid]:
+    blocks = split_blocks(weight, GGML_BLOCK)
+    scale = np.take_along_axis(blocks, np.abs(blocks).argmax(2, keepdims=True), 2) / -8
+    integers = np.trunc(blocks * reciprocal(scale) + np.float32(8.5)).clip(0, 15)
+    scale = as_half(scale[:, :, 0])
+    return _joined(integers, weight), Grid(scale, np.full_like(scale, 8), GGML_BLOCK, 0, 15)
+
+
+def q4_1(weight: Array) -> tuple[Array, Grid]:
+    blocks = split_blocks(weight, GGML_BLOCK)
+    low = blocks.min(2, keepdims=True)
+    scale = (blocks.max(2, keepdims=True) - low) / 15
+    integers = np.trunc((blocks - low) * reciprocal(scale) + np.float32(0.5)).clip(0, 15)
+    scale, low = as_half(scale), as_half(low)
+    # d * q + min is d * (q + min / d), except where d is 0: there, 1 * (0 + min).
+    flat = scale == 0
+    integers, scale = np.where(flat, 0, integers), np.where(flat, np.float32(1), scale)
+    return _joined(integers, weight), Grid(scale[:, :, 0], -(low / scale)[:, :, 0], GGML_BLOCK, 0, 15)
+
+
+GGML = {"q4_0": q4_0, "q4_1": q4_1, "q8_0": q8_0}
+
+
+def pack_nibbles(integers: Array) -> Array:
+    """Two 4-bit values a byte along the last axis, the first in the low half."""
+    if integers.shape[-1] % 2:
+        integers = np.concatenate([integers, np.zeros_like(integers[..., :1])], -1)
+    return integers[..., ::2] | integers[..., 1::2] << 4
+
+
+def _joined(blocks: Array, weight: Array) -> Array:
+    return blocks.reshape(weight.shape[0], -1, weight.shape[2])[:, : weight.shape[1]]
