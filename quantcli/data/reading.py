@@ -106,6 +106,11 @@ def fixed_batch(port: Port) -> int | None:
     return port.shape[0] if port.shape and isinstance(port.shape[0], int) else None
 
 
+def count_batches(samples: int, size: int, port: Port) -> int:
+    """A last, short batch counts unless the model's batch is fixed."""
+    return samples // size if fixed_batch(port) else -(-samples // size)
+
+
 def check_size(size: int, subject: object, mend: str) -> None:
     if size > MAX_ARRAY_BYTES:
         raise InputError(

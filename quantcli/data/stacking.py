@@ -11,12 +11,12 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.data.conform import fits
 from quantcli.data.numpy_files import StoredArray
-from quantcli.data.reading import RawBatch, Reading, fixed_batch
+from quantcli.data.reading import RawBatch, Reading, count_batches, fixed_batch
 from quantcli.errors import InputError
 from quantcli.graph.interface import Port
 
 DEFAULT_BATCH = 32
-DEFAULT_BATCH_BYTES = 8 * 2**20
+DEFAULT_BATCH_BYTES = 4 * 2**20
 _NOT_A_BATCH_AXIS = re.compile(r"seq|time|len|step|frame|token|node|edge|point", re.IGNORECASE)
 
 
@@ -35,7 +35,7 @@ class Stack:
         return self.arrays[self.port.name].shape[0]
 
     def count(self, rows: int) -> int:
-        return rows // self.size if fixed_batch(self.port) else math.ceil(rows / self.size)
+        return count_batches(rows, self.size, self.port)
 
     def split(self, rows: Sequence[int], reading: Reading) -> Iterator[RawBatch]:
         for start in range(0, len(rows), self.size):

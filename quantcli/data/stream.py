@@ -12,6 +12,7 @@ from quantcli.arrays import Array, Batch
 from quantcli.config import Config
 from quantcli.data.conform import conform, listed, match_names, shape_text
 from quantcli.data.discovery import discover
+from quantcli.data.filler import random_batches
 from quantcli.data.health import Health
 from quantcli.data.loader import length, read_iterable, read_loader
 from quantcli.data.readers.arrays import read_alone
@@ -109,6 +110,10 @@ def _open_paths(sources: list[str], reading: Reading) -> BatchStream:
         reader, paths = discover(sources, reading)
         reading.files += paths
         return BatchStream(reader.read(paths, reading), reading, listed(sources))
+    if config.random:
+        batches = random_batches(reading.model, config.random, config)
+        source = read_iterable(batches, config.random, "random batch", reading)
+        return BatchStream(source, reading, "--random", random=True)
     raise InputError(
         "No data: there are no batches to run. Give samples with --data PATH, a function that "
         "yields them with --loader FILE.py:FUNCTION, or --random N for random filler."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from quantcli.data.readers import arrays
+from quantcli.data.readers import arrays, images, onnx_tests, text
 from quantcli.data.reading import Reading, Source
 from quantcli.graph.interface import Port
 
@@ -18,7 +18,17 @@ class Reader:
     suits: Callable[[Sequence[Port]], bool] = lambda ports: True  # could it feed these inputs?
 
 
-READERS = (Reader("arrays", r"\.np[yz]$", arrays.read),)
+READERS = (
+    Reader("arrays", r"\.np[yz]$", arrays.read),
+    Reader("ONNX test data", r"^input_[0-9]+\.pb$", onnx_tests.read),
+    Reader(
+        "images",
+        r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|jp2|avif)$",
+        images.read,
+        images.suits,
+    ),
+    Reader("text", r"\.(txt|csv|tsv|jsonl|ndjson)$", text.read, text.suits),
+)
 
 
 def reader_for(path: Path) -> Reader | None:

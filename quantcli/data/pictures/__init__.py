@@ -1,0 +1,1 @@
+"""From an image file to the tensor that a model was trained on."""

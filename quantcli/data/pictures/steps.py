@@ -1,0 +1,57 @@
+"""The steps that turn an image into a tensor, as plain data that can describe itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Size: TypeAlias = tuple[int, int]  # height, width
+
+FILTERS = ("nearest", "Lanczos", "bilinear", "bicubic", "box", "Hamming")  # by Pillow's numbers
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The steps, in order. At most one of the first four is set."""
+
+    stretch: Size | None = None
+    letterbox: Size | None = None
+    short_side: int | None = None
+    height: int | None = None  # the width follows, as for lines of text
+    long_side: int | None = None  # a cap that goes with `short_side`
+    resample: int = 2
+    crop: Size | None = None
+    channels: int = 3
+    bgr: bool = False
+    scale: float = 1 / 255
+    mean: Sequence[float] = (0.0,)  # in the model's channel order
+    std: Sequence[float] = (1.0,)
+    channels_last: bool = False
+
+    @property
+    def size(self) -> Size | None:
+        return self.crop or self.stretch or self.letterbox
+
+    def __str__(self) -> str:
+        resizes = {
+            "resize to": self.stretch,
+            "letterbox to": self.letterbox,
+            "short side to": self.short_side,
+            "height to": self.height,
+        }
+        steps = [
+            f"{step} {joined(size, 'x')} ({FILTERS[self.resample]})"
+            for step, size in resizes.items()
+            if size
+        ]
+        steps += [f"long side at most {self.long_side}"] if self.long_side else []
+        steps += [f"centre crop {joined(self.crop, 'x')}"] if self.crop else []
+        colour = "BGR" if self.bgr else "RGB"
+        steps.append({1: "greyscale", 3: colour, 4: f"{colour}A"}[self.channels])
+        steps.append(f"values 0 to {255 * self.scale:.4g}")
+        if any(self.mean) or set(self.std) != {1}:
+            steps.append(f"mean {joined(self.mean, ' ')}, std {joined(self.std, ' ')}")
+        return ", ".join([*steps, "NHWC" if self.channels_last else "NCHW"])
+
+
+def joined(values: Sequence[float] | float, separator: str) -> str:
+    return separator.join(f"{v:g}" for v in (values if isinstance(values, Sequence) else [values]))

@@ -1,0 +1,56 @@
+"""Image files, one a sample."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from quantcli.arrays import Array
+from quantcli.data.conform import describe_ports
+from quantcli.data.pictures.choose import choose_preprocessing
+from quantcli.data.pictures.steps import Preprocessing
+from quantcli.data.reading import RawBatch, Reading, Source, count_batches
+from quantcli.data.stacking import gather
+from quantcli.errors import InputError
+from quantcli.graph.interface import Port
+
+_PIXEL_MASK = "pixel_mask"  # DETR's; all ones, as nothing is padded
+
+
+def suits(ports: Sequence[Port]) -> bool:
+    images = [port for port in ports if port.name != _PIXEL_MASK]
+    return len(images) == 1 and (images[0].shape is None or len(images[0].shape) in (3, 4))
+
+
+def read(paths: Sequence[Path], reading: Reading) -> Source:
+    if not suits(reading.ports):
+        raise InputError(
+            f"{paths[0]}: is an image, but the model takes {describe_ports(reading.ports)}. Give "
+            ".npz files with those arrays, or make them in a --loader."
+        )
+    port = next(port for port in reading.ports if port.name != _PIXEL_MASK)
+    steps = choose_preprocessing(port, reading)
+    paths = reading.sample(paths)
+    samples = _samples(paths, port, steps, reading)
+    if port.shape is not None and len(port.shape) == 3:  # no batch axis
+        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), len(paths))
+    size = reading.batch_size(port, 1)
+    total = count_batches(len(paths), size, port) if size == 1 or steps.size else None
+    return Source(gather(samples, size, port, reading), total)
+
+
+def _samples(
+    paths: Sequence[Path], port: Port, steps: Preprocessing, reading: Reading
+) -> Iterator[tuple[dict[str, Array], str]]:
+    from quantcli.data.pictures.pixels import load_pixels  # Pillow is slow to import
+
+    for path in paths:
+        with reading.skipping_bad():
+            pixels = load_pixels(path, steps)
+            sample = {port.name: pixels}
+            if len(reading.ports) > 1:
+                area = pixels.shape[:2] if steps.channels_last else pixels.shape[1:]
+                declared = next(p.shape for p in reading.ports if p.name == _PIXEL_MASK) or ()
+                fixed = [size for size in declared[1:] if isinstance(size, int)]
+                sample[_PIXEL_MASK] = np.ones(fixed if len(fixed) == 2 else area, bool)
+            yield sample, str(path)

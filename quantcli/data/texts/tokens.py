@@ -1,0 +1,128 @@
+"""Tokenize texts, and fill in whatever else a language model asks for."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quantcli.arrays import Array
+from quantcli.data.conform import describe_ports
+from quantcli.data.consumers import annotated_copy, demands_on, position_limit
+from quantcli.data.reading import Reading
+from quantcli.data.token_inputs import past_axis, role_of
+from quantcli.errors import InputError, first_line
+from quantcli.graph.interface import Port
+
+DEFAULT_MAX_LENGTH = 512
+_PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|endoftext|>", "</s>")
+
+
+class Encoder:
+    """Makes a batch from texts, padded on the right to the longest or to the model's length."""
+
+    def __init__(self, ids: Port, reading: Reading) -> None:
+        self._ids, self._ports = ids, reading.ports
+        unknown = [port for port in self._ports if port is not ids and not _can_fill(port)]
+        if unknown:
+            raise InputError(
+                f"Text cannot fill the model's input {describe_ports(unknown)}. Make the batches "
+                "in a --loader."
+            )
+        path = reading.companion(reading.config.tokenizer, "tokenizer.json")
+        if path is None:
+            raise InputError(
+                "Text needs the model's tokenizer, and there is no tokenizer.json beside the "
+                "model. Give it with --tokenizer."
+            )
+        self.path = path
+        model = annotated_copy(reading.model)
+        value = next(value for value in model.graph.inputs if value.name == ids.name)
+        tables = [size + add for size, add in demands_on(value).below if isinstance(size, int)]
+        self._vocabulary = min(tables, default=None)
+        self._fixed = ids.shape[-1] if ids.shape and isinstance(ids.shape[-1], int) else None
+        longest, asked = self._fixed or position_limit(model), reading.config.max_length
+        if asked and self._fixed and asked > self._fixed:
+            raise InputError(f"--max-length {asked}: the model takes {longest} tokens. Lower it.")
+        self.max_length = asked or self._fixed or min(DEFAULT_MAX_LENGTH, longest or 2**62)
+        self._encode, self._pad = _load(path, self.max_length)
+
+    def __call__(self, samples: Sequence[tuple[str, ...]]) -> dict[str, Array]:
+        try:
+            encodings = [self._encode(texts) for texts in samples]
+        except Exception as error:  # the library raises plain Exception
+            raise _unusable(self.path, error) from error
+        lengths = np.array([len(encoding.ids) for encoding in encodings])
+        if lengths.max() > self.max_length:
+            raise InputError(f"--max-length {self.max_length}: leaves no room for text. Raise it.")
+        mask = np.arange(self._fixed or lengths.max()) < lengths[:, None]
+        ids, types = np.full(mask.shape, self._pad), np.zeros(mask.shape, np.int64)
+        ids[mask] = [token for encoding in encodings for token in encoding.ids]
+        types[mask] = [kind for encoding in encodings for kind in encoding.type_ids]
+        if self._vocabulary and ids.max(initial=0) >= self._vocabulary:
+            raise InputError(
+                f"{self.path}: gave the token {ids.max()}, but the model knows only "
+                f"{self._vocabulary}. Give this model's own --tokenizer."
+            )
+        return {port.name: self._fill(port, ids, mask, types) for port in self._ports}
+
+    def _fill(self, port: Port, ids: Array, mask: Array, types: Array) -> Array:
+        role = "ids" if port is self._ids else role_of(port)
+        if role == "use_cache":
+            return np.zeros([1] * len(port.shape or ()), bool)
+        if role == "cache":
+            shape = [size if isinstance(size, int) else len(ids) for size in port.shape or ()]
+            shape[past_axis(port) or 0] = 0
+            return np.zeros(shape, port.dtype)
+        if role == "positions":
+            positions = np.arange(ids.shape[1])
+            return (
+                positions
+                if len(port.shape or ids.shape) == 1
+                else np.tile(positions, (len(ids), 1))
+            )
+        return mask if role == "mask" else types if role == "types" else ids
+
+
+def _can_fill(port: Port) -> bool:
+    role = role_of(port)
+    if role == "cache":
+        return past_axis(port) is not None
+    return role is not None and len(port.shape or ()) <= 2
+
+
+def _load(path: Path, max_length: int) -> tuple[Callable[[tuple[str, ...]], Any], int]:
+    """A function that encodes one text or pair, and the padding token."""
+    try:
+        import tokenizers
+    except ImportError as error:
+        raise InputError(
+            "Reading text needs the tokenizers package. Install the text extra: "
+            "pip install 'quantcli[text]'."
+        ) from error
+    try:
+        # The file's own padding and truncation are replaced in the JSON, which, unlike the
+        # methods that set them, is the same in every version of the library.
+        settings = json.loads(path.read_bytes())
+        padding = settings.get("padding") or {}
+        truncation = {"max_length": max_length, "strategy": "LongestFirst", "stride": 0}
+        settings |= {"padding": None, "truncation": truncation | {"direction": "Right"}}
+        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
+        compiled = hasattr(tokenizer, "compile")  # from version 1.0
+        tokenizer = tokenizer.compile() if compiled else tokenizer
+        known = [padding.get("pad_id"), *map(tokenizer.token_to_id, _PAD_TOKENS), 0]
+    except Exception as error:  # the library raises plain Exception
+        raise _unusable(path, error) from error
+
+    def encode(texts: tuple[str, ...]) -> Any:
+        return tokenizer.encode(texts) if compiled and len(texts) > 1 else tokenizer.encode(*texts)
+
+    return encode, next(token for token in known if token is not None)
+
+
+def _unusable(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path}: is not a working tokenizer.json ({first_line(error)}). Give the one that came "
+        "with the model to --tokenizer."
+    )
