@@ -11,7 +11,7 @@ from enum import IntEnum
 import click
 
 from quantcli import __version__
-from quantcli.cli import calibrate, quantize
+from quantcli.cli import bench, calibrate, compare, completion, inspect, merge, quantize
 from quantcli.cli.help import Program
 from quantcli.cli.streams import announce, write_error
 from quantcli.errors import InputError, first_line
@@ -35,6 +35,11 @@ class Terminated(BaseException):
     commands=[
         quantize.quantize,
         calibrate.calibrate,
+        compare.compare,
+        bench.bench,
+        inspect.inspect,
+        merge.merge,
+        completion.completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="quantcli quantize model.onnx --data samples/ -o model.int8.onnx",

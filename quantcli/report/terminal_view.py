@@ -4,20 +4,27 @@ from collections.abc import Iterator, Sequence
 from io import StringIO
 from pathlib import Path
 
-from rich.console import Console
+from rich.cells import cell_len
 from rich.text import Text
 
 from quantcli.record import Report
-from quantcli.report import verdict
-from quantcli.report.text import printable
+from quantcli.report import tables, verdict
+from quantcli.report.tables import Table
+from quantcli.report.text import printable, shorten
+
+_MOST_ROWS = 8
 
 
 def render(report: Report, reports: Sequence[Path] = (), *, colour: bool = False) -> str:
-    page = StringIO()
-    console = Console(file=page, force_terminal=colour, color_system="standard" if colour else None)
-    for line in _lines(report, reports):
-        console.print(line, soft_wrap=True)  # unbroken, so that paths and flags can be copied
-    return page.getvalue()
+    """Lines are left unwrapped, so that paths and flags can be copied and logs searched."""
+    page = Text("\n").join(_lines(report, reports))
+    if not colour:
+        return page.plain + "\n"
+    from rich.console import Console
+
+    coloured = StringIO()
+    Console(file=coloured, force_terminal=True, color_system="standard").print(page, soft_wrap=True)
+    return coloured.getvalue()
 
 
 def _lines(report: Report, reports: Sequence[Path]) -> Iterator[Text]:
@@ -34,7 +41,45 @@ def _lines(report: Report, reports: Sequence[Path]) -> Iterator[Text]:
         yield _line("Try", printable(advice))
     if reports:
         yield _line("Report", printable(", ".join(map(str, reports))))
+    for table in filter(None, _tables(report)):
+        yield from _table(table)
+
+
+def _tables(report: Report) -> list[Table]:
+    """Only commands whose result is a table print one. The others have report files."""
+    match report["command"]:
+        case "compare":
+            return [
+                tables.outputs(report),
+                tables.not_compared(report),
+                tables.layer_errors(report),
+            ]
+        case "bench":
+            return [tables.latency(report), *tables.operator_times(report)]
+        case "inspect":
+            return [*tables.structure(report), tables.kernels(report), tables.ranges(report)]
+    return []
 
 
 def _line(label: str, *parts: Text | str) -> Text:
     return Text.assemble(f"  {label:<11}", *parts)
+
+
+def _table(table: Table) -> Iterator[Text]:
+    yield Text()
+    yield Text.assemble((table.title, "bold"), table.about and f": {printable(table.about)}")
+    # Hiding a row or two would take as much room as showing them.
+    shown = table.rows if len(table.rows) <= _MOST_ROWS + 2 else table.rows[:_MOST_ROWS]
+    limit = 70 if len(table.columns) > 1 else 400
+    rows = [[column.title for column in table.columns]]
+    rows += [[shorten(printable(cell), limit) for cell in row] for row in shown]
+    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
+    for index, row in enumerate(rows):
+        cells = []
+        for cell, column, width in zip(row, table.columns, widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if column.kind == "number" else cell + padding)
+        if line := "  ".join(cells).rstrip():
+            yield Text("  " + line, "dim" if index == 0 else "")
+    if hidden := len(table.rows) - len(shown):
+        yield Text(f"  and {hidden:,} more, which --json or --report gives", "dim")

@@ -38,8 +38,20 @@ def headline(report: Report) -> str:
         return f"Wrote {output}"
     if gates:
         return "Passed every gate"
-    done = {"compare": "Compared with", "inspect": "Contents of"}.get(report["command"])
-    return f"{done} {report['model']['path']}" if done and "model" in report else "Measured"
+    if "benchmarks" in report:
+        return f"Timed {text.counted(len(report['benchmarks']), 'model')}"
+    return f"{'Compared' if 'other' in report else 'Contents of'} {subject(report)}"
+
+
+def subject(report: Report) -> str:
+    """The file or files that the report is about."""
+    if "other" in report:
+        return f"{report['other']['path']} with {report['model']['path']}"
+    if "benchmarks" in report:
+        return ", ".join(benchmark["model"]["path"] for benchmark in report["benchmarks"])
+    if "statistics" in report:
+        return report["statistics"]["path"]
+    return report["model"]["path"] if "model" in report else report.get("output") or ""
 
 
 def random_notice(report: Report) -> str | None:
@@ -60,7 +72,7 @@ def describe_gate(gate: Gate) -> str:
 
 
 def figures(report: Report) -> list[Figure]:
-    found = [*_size_and_speed(report)]
+    found = [*_contents(report), *_size_and_speed(report)]
     if "quality" in report:
         found += _quality(report["quality"])
     if report.get("layers"):
@@ -77,6 +89,19 @@ def figures(report: Report) -> list[Figure]:
 
 def _differ(value: float | None, limit: float, digits: int) -> bool:
     return value is None or float(f"{value:.{digits}g}") != limit
+
+
+def _contents(report: Report) -> Iterator[Figure]:
+    if structure := report.get("structure"):
+        parameters = text.counted(structure["parameters"], "parameter")
+        yield Figure("Size", text.size(report["model"]["bytes"]), parameters)
+        opsets = [f"{name or 'ai.onnx'} {version}" for name, version in structure["opsets"].items()]
+        made_by = f"; made by {structure['producer']}" if structure["producer"] else ""
+        nodes = text.counted(sum(structure["operators"].values()), "node")
+        yield Figure("Graph", nodes, f"opset {', '.join(opsets)}{made_by}")
+    if statistics := report.get("statistics"):
+        origin = f"{text.size(statistics['bytes'])}, for the model {statistics['fingerprint'][:12]}"
+        yield Figure("Statistics", text.counted(statistics["batches"], "batch"), origin)
 
 
 def _size_and_speed(report: Report) -> Iterator[Figure]:
