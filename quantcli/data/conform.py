@@ -113,7 +113,8 @@ def _cast(array: Array, dtype: np.dtype[Any], subject: str) -> Array:
     """Floats may round to other floats. Every other cast must keep each value exactly."""
     problem = f"{subject} is {array.dtype}, but the model takes {dtype}"
     if dtype.kind == "O" and array.dtype.kind in "US":
-        return array.astype(object)
+        text = np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+        return text.astype(object)
     if dtype.kind == "O" or not (array.dtype.kind in "biu" or is_float(array.dtype)):
         raise InputError(f"{problem}. Save it with the model's type.")
     if array.dtype == np.uint8 and is_float(dtype) and array.max(initial=0) > 1:

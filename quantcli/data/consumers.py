@@ -126,6 +126,11 @@ def _positive(demands: Demands, node: ir.Node, shift: int) -> None:
     demands.at_least.append(1 - shift)
 
 
+def _broadcasts(demands: Demands, node: ir.Node, shift: int) -> None:
+    demands.at_least.append(1 - shift)
+    demands.below.append((2, -shift))  # only 1 broadcasts with any size
+
+
 def _mask(demands: Demands, node: ir.Node, shift: int) -> None:
     demands.mask = True
 
@@ -163,11 +168,13 @@ _RULES: dict[tuple[str, int], _Rule] = {  # (operator, input index)
     ("RNN", 4): _counts_along("layout", 0),
     ("ReverseSequence", 1): _counts_along("time_axis", 0),
     ("TopK", 1): _counts_along("axis", -1),
+    ("Expand", 1): _broadcasts,
     ("Attention", 3): _mask,
     ("Cast", 0): _mask_if_boolean,
     ("Sub", 1): _mask_if_inverted,
     **dict.fromkeys([("Div", 1), ("Mod", 1), ("Log", 0), ("Sqrt", 0), ("Loop", 0)], _positive),
     **dict.fromkeys([("Reciprocal", 0), ("Tile", 1), ("Range", 1), ("Range", 2)], _positive),
+    **dict.fromkeys([("ConstantOfShape", 0), ("Resize", 2), ("Resize", 3)], _positive),
 }
 
 _MOVE_FIRST_INPUT = {
@@ -186,8 +193,9 @@ def _carried(node: ir.Node, index: int) -> Iterator[tuple[ir.Value, int]]:
         added = _scalar(node.inputs[1 - index])
         if added is not None:
             yield node.outputs[0], added if op == "Add" else -added
-    elif op in ("Loop", "Scan") and (body := node.attributes.get_graph("body")):
-        if index < len(body.inputs) and (op == "Scan" or index >= 2):
+    elif op == "Scan" or (op == "Loop" and index >= 2):
+        body = node.attributes.get_graph("body")
+        if body is not None and index < len(body.inputs):
             yield body.inputs[index], 0
 
 
@@ -222,7 +230,7 @@ def _scalar(value: ir.Value | None) -> int | None:
     if tensor is None or tensor.size != 1:
         return None
     number = tensor.numpy().item()
-    return int(number) if float(number).is_integer() else None
+    return int(number) if isinstance(number, int | float) and number % 1 == 0 else None
 
 
 def _dimension(value: ir.Value | None, axis: int) -> Size | None:
@@ -231,5 +239,5 @@ def _dimension(value: ir.Value | None, axis: int) -> Size | None:
     return _size(shape[axis]) if shape is not None and -len(shape) <= axis < len(shape) else None
 
 
-def _size(dim: int | ir.SymbolicDim) -> Size | None:
+def _size(dim: int | ir.SymbolicDimProtocol) -> Size | None:
     return (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value

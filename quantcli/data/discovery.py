@@ -1,11 +1,13 @@
 """From files, folders, globs and standard input to the samples' paths and their reader."""
 
+import functools
 import glob
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from quantcli.data.conform import listed
 from quantcli.data.readers import READERS, Reader, reader_for
@@ -67,7 +69,7 @@ def expand(source: str) -> list[Path]:
 def named_paths(source: str) -> list[Path]:
     """The files and folders that one --data value names."""
     if source == "-":
-        return [_existing(line) for line in _standard_input()]
+        return [_existing(line) for line in _piped_paths(sys.stdin)]
     pattern = os.path.expanduser(source)  # noqa: PTH111
     if os.path.lexists(pattern) or not any(char in pattern for char in "*?["):
         return [_existing(pattern)]
@@ -77,8 +79,9 @@ def named_paths(source: str) -> list[Path]:
     return [path for path in matches if not _is_clutter(path.name)]
 
 
-def _standard_input() -> list[str]:
-    text = "" if sys.stdin.isatty() else sys.stdin.read().removeprefix("\ufeff")
+@functools.lru_cache(maxsize=1)  # a pipe is read once, and a run may open its data again
+def _piped_paths(pipe: TextIO) -> list[str]:
+    text = "" if pipe.isatty() else pipe.read().removeprefix("\ufeff")
     lines = text.split("\0") if "\0" in text else text.splitlines()  # find -print0
     if not any(line.strip() for line in lines):
         raise InputError("-: no paths on standard input. Pipe them in, one a line.")

@@ -86,9 +86,10 @@ class _Filler:
         shape = self.shapes[port.name]
         low = max([0, *demands.at_least])
         ends = [size + offset for s, offset in demands.below if (size := self._size(s))]
-        if port.dtype is not None and port.dtype.kind in "iu":
-            if port.dtype.itemsize == 1 or ends:  # bytes are pixels, and use their whole range
-                ends.append(np.iinfo(port.dtype).max + 1)
+        dtype = port.dtype
+        # Bytes are pixels, and use their whole range.
+        if dtype is not None and dtype.kind in "iu" and (dtype.itemsize == 1 or ends):
+            ends.append(np.iinfo(dtype).max + 1)
         end = max(low + 1, min(ends, default=2 if role == "types" else low + UNBOUNDED_INTEGERS))
         total = self._size(demands.sums_to)
         if total is not None:
@@ -162,8 +163,8 @@ def _check_ranges(ports: Sequence[Port], config: Config) -> None:
         flag = f"--range {name}={low:g}:{high:g}"
         if name not in dtypes:
             raise InputError(f"{flag}: no such input. The model takes {describe_ports(ports)}.")
-        if not (math.isfinite(high - low) and low <= high):
-            raise InputError(f"{flag}: give two finite numbers, the lower first.")
+        if not math.isfinite(high - low):
+            raise InputError(f"{flag}: give two finite numbers.")
         dtype = dtypes[name]
         if dtype is not None and dtype.kind in "biu":
             least, most = (

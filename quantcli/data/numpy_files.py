@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.data.reading import check_size, corrupt
+from quantcli.data.reading import check_size, corrupt, refuse_lfs_pointer
 from quantcli.errors import InputError, first_line
 
 # NumPy parses a header as Python source, and zipfile lets its codecs' errors through.
@@ -70,8 +70,7 @@ def open_arrays(path: Path) -> dict[str, StoredArray]:
         file.seek(0)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
             return {"arr_0": _header(file, path, None, path.stat().st_size, 0)}
-        if start.startswith(b"version https://git-lfs"):
-            raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
+        refuse_lfs_pointer(path, start)
         if not start.startswith(b"PK"):
             raise corrupt(path, "is not a NumPy file" if start else "is empty")
         arrays = {}

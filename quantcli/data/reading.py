@@ -119,5 +119,10 @@ def check_size(size: int, subject: object, mend: str) -> None:
         )
 
 
+def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
+
+
 def corrupt(origin: object, cause: str) -> InputError:
     return InputError(f"{origin}: {cause}. Replace or remove it, or pass --skip-bad.")

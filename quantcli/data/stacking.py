@@ -62,7 +62,7 @@ def find_stack(
     ports = [
         port
         for port in reading.ports
-        if not port.sequence and getattr(arrays[port.name], "shape", ())
+        if not port.sequence and len(getattr(arrays[port.name], "shape", ())) > 0
     ]
     shapes = {port.name: arrays[port.name].shape for port in ports}
     filled = [port for port in ports if arrays[port.name].nbytes]
@@ -78,11 +78,12 @@ def find_stack(
         return None
     others = [port for port in ports if port.name not in stacked]
     default = count
-    if alone and sample and not _splitting_is_risky(lead, others):
+    splittable = alone and bool(sample) and not _splitting_is_risky(lead, others)
+    if splittable:
         row_bytes = sum(arrays[name].nbytes for name in stacked) // count
         default = min(DEFAULT_BATCH, 2 ** int(math.log2(max(1, DEFAULT_BATCH_BYTES / row_bytes))))
     size = reading.batch_size(lead, default)
-    limited = alone and not fixed_batch(lead) and default != count and reading.config.limit
+    limited = splittable and not fixed_batch(lead) and reading.config.limit
     if count <= size and not limited:
         return None
     for port in others:

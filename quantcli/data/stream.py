@@ -84,7 +84,6 @@ def open_batches(
     """
     folder = None if model_path is None else Path(model_path).absolute().parent
     reading = Reading(model, input_ports(model), config, folder)
-    _check_settings(config)
     if isinstance(data, str | os.PathLike):
         return _open_paths([os.fspath(data)], reading)
     if (isinstance(data, Mapping) and data) or hasattr(data, "__array__"):
@@ -118,12 +117,3 @@ def _open_paths(sources: list[str], reading: Reading) -> BatchStream:
         "No data: there are no batches to run. Give samples with --data PATH, a function that "
         "yields them with --loader FILE.py:FUNCTION, or --random N for random filler."
     )
-
-
-def _check_settings(config: Config) -> None:
-    for name in ("batch_size", "limit", "random", "max_length", "resize"):
-        value = getattr(config, name)
-        if value is not None and value < 1:
-            raise InputError(f"--{name.replace('_', '-')} {value}: must be 1 or more.")
-    if config.seed < 0:
-        raise InputError(f"--seed {config.seed}: must be 0 or more.")

@@ -51,6 +51,8 @@ def _image_axes(port: Port, config: Config) -> tuple[bool, int, int | None, int 
             f"{'NHWC' if last else 'NCHW'}, and images have 1, 3 or 4. Check --layout, or use "
             "--loader."
         )
+    if port.shape and len(port.shape) == 3 and not last and "chan" not in str(port.shape[0]):
+        channels = channels or 1  # [batch, height, width]: a grey image is a batch of one
     return last, channels or 3, height, width
 
 
@@ -58,7 +60,7 @@ def _with_geometry(
     steps: Preprocessing, height: int | None, width: int | None, config: Config, has_file: bool
 ) -> Preprocessing:
     asked = config.image_size
-    if asked and (min(asked) < 1 or asked != (height or asked[0], width or asked[1])):
+    if asked and asked != (height or asked[0], width or asked[1]):
         raise InputError(
             f"--image-size {joined(asked, 'x')}: the model takes {height or 'any'} by "
             f"{width or 'any'} pixels. Give a size that fits, or leave the option out."

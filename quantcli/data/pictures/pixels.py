@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from quantcli.arrays import Array
 from quantcli.data.pictures.steps import Preprocessing
-from quantcli.data.reading import corrupt
+from quantcli.data.reading import corrupt, refuse_lfs_pointer
 from quantcli.errors import InputError, first_line
 
 MAX_PIXELS = 170_000_000  # just under the point at which Pillow refuses by itself
@@ -22,7 +22,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 def load_pixels(path: Path, steps: Preprocessing) -> Array:
     """One sample, in float32 and without a batch axis."""
     image = _resize(_decode(path, _MODES[steps.channels]), steps, path)
-    pixels = np.asarray(image, np.float32).reshape(image.height, image.width, -1)
+    pixels: Array = np.asarray(image, np.float32).reshape(image.height, image.width, -1)
     if steps.bgr and steps.channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][: steps.channels]]
     mean, std = np.array(steps.mean, np.float32), np.array(steps.std, np.float32)
@@ -45,6 +45,8 @@ def _decode(path: Path, mode: str) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except UnidentifiedImageError as error:
+        with path.open("rb") as file:
+            refuse_lfs_pointer(path, file.read(24))
         raise corrupt(path, "is not an image, or its header is damaged") from error
     except (OSError, ValueError, TypeError, SyntaxError, EOFError, struct.error) as error:
         raise corrupt(path, f"cannot be decoded ({first_line(error)})") from error

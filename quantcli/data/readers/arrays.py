@@ -21,7 +21,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Source:
             return read_alone(_open(paths[0], reading), str(paths[0]), reading)
         return Source([], 0)
     paths = reading.sample(paths)
-    if _are_samples(paths[0], reading):
+    if _are_samples(paths, reading):
         size = reading.batch_size(reading.ports[0], 1)
         batches = gather(_samples(paths, reading), size, reading.ports[0], reading)
         return Source(batches, len(paths) if size == 1 else None)
@@ -72,9 +72,11 @@ def _lack_batch_axis(arrays: Mapping[str, StoredArray], reading: Reading) -> boo
     )
 
 
-def _are_samples(first: Path, reading: Reading) -> bool:
-    with suppress(InputError):  # reported when the file's turn comes
-        return _lack_batch_axis(_open(first, reading), reading)
+def _are_samples(paths: Sequence[Path], reading: Reading) -> bool:
+    """By the first file that opens."""
+    for path in paths:
+        with suppress(InputError):  # reported when the file's turn comes
+            return _lack_batch_axis(_open(path, reading), reading)
     return False
 
 

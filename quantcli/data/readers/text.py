@@ -85,7 +85,8 @@ def _encoder(reading: Reading) -> tuple[Port, _Encode, int]:
 def _open(path: Path, reading: Reading, describe: bool) -> _Rows:
     if encoding_of(path) == "cp1252":
         reading.warnings.append(
-            f"{path}: is not UTF-8, and was read as Windows-1252. If that is wrong, save it as UTF-8."
+            f"{path}: is not UTF-8, and was read as Windows-1252. If that is wrong, save it as "
+            "UTF-8."
         )
     suffix, columns = path.suffix.lower(), reading.config.column
     if suffix == ".txt" and not columns:

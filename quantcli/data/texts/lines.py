@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from quantcli.data.reading import corrupt
+from quantcli.data.reading import corrupt, refuse_lfs_pointer
 from quantcli.errors import InputError
 
 MAX_LINE_CHARACTERS = 2**26
@@ -18,6 +18,7 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
 )
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
+_FENCE = re.compile(r"```\w*\s*")
 
 
 class Row(NamedTuple):
@@ -35,12 +36,11 @@ def encoding_of(path: Path) -> str:
             head = file.read(2**20)
     except OSError as error:
         raise corrupt(path, f"cannot be read ({error.strerror})") from error
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    refuse_lfs_pointer(path, head)
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
-    if b"\0" in head[:1024]:
+    if head[:1024].count(b"\0") > 1:  # one stray NUL spoils only its row
         raise InputError(f"{path}: is binary, or UTF-16 with no mark. Save it as UTF-8 text.")
     text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(head)
     wide = re.sub("[\0-\x7f]", "", text)
@@ -53,18 +53,22 @@ def read_lines(path: Path) -> Iterator[str]:
     """Bytes that do not decode are kept, so that only the rows that hold them are bad."""
     try:
         with path.open(encoding=encoding_of(path), errors="surrogateescape") as file:
+            fenced = None  # pasted from Markdown, code fence and all
             while line := file.readline(MAX_LINE_CHARACTERS):
                 if len(line) == MAX_LINE_CHARACTERS:
                     raise corrupt(path, f"has a line of over {MAX_LINE_CHARACTERS:,} characters")
                 # Joined files have marks in the middle, and DOS ends a file with Ctrl-Z.
-                yield line.lstrip("\ufeff").rstrip("\x1a")
+                line = line.lstrip("\ufeff").rstrip("\x1a")
+                is_fence = bool(_FENCE.fullmatch(line))
+                fenced = is_fence if fenced is None else fenced
+                yield "\n" if fenced and is_fence else line
     except (OSError, UnicodeError) as error:
         raise corrupt(path, f"cannot be read as text ({error})") from error
 
 
 def make_row(line: int, *texts: str) -> Row:
     if any(_UNDECODED.search(text) for text in texts):
-        return Row(line, (), "is not valid UTF-8")
+        return Row(line, (), "holds a NUL, or bytes that are not UTF-8")
     return Row(line, tuple(text.strip() for text in texts))
 
 

@@ -90,6 +90,8 @@ def open_table(path: Path, asked: Sequence[str]) -> Table:
     if not head:
         return table
     start, has_header = _find_start([cells for _, cells in head], asked)
+    if not has_header and not start and _starts_with_title(head):
+        start = 1
     header = head[start][1] if has_header else []
     body = [cells for _, cells in head[start + has_header :]]
     width = len(header) or _usual([len(cells) for cells in body])
@@ -131,7 +133,7 @@ def _find_start(rows: Sequence[Sequence[str]], asked: Sequence[str]) -> tuple[in
     for index, row in enumerate(rows):
         if names and names <= set(map(normal, row)):
             return index, True
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = [_filled(row) for row in rows]
     usual, width = _usual(filled), _usual([len(row) for row in rows])
     for index, row in enumerate(rows[:20]):
         # A title has fewer cells than the table; a header may lack the name of an index.
@@ -140,6 +142,18 @@ def _find_start(rows: Sequence[Sequence[str]], asked: Sequence[str]) -> tuple[in
         if filled[index] >= usual and (usual > 1 or index > 2):
             break
     return next(i for i, row in enumerate(rows) if len(row) >= width), False
+
+
+def _starts_with_title(head: Sequence[tuple[int, Sequence[str]]]) -> bool:
+    """One cell, padded to the table's width as spreadsheets save it, and then an empty row."""
+    if len(head) < 2:
+        return False
+    (line, title), (next_line, row) = head[:2]
+    return _filled(title) == 1 < _filled(row) and next_line > line + 1 + "".join(title).count("\n")
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
 
 
 def _is_header(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
@@ -154,6 +168,8 @@ def _is_header(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     pairs = [(cell, below) for cell, below in zip(cells, columns, strict=True) if cell and below]
     if any(cell in below for cell, below in pairs):
         return False  # a label such as "positive"
+    if any(words(cell) > 3 and median(map(words, below)) > 3 for cell, below in pairs):
+        return False  # a sentence above sentences, beside a label such as "N/A"
     return any(
         sum(map(is_number, below)) > 0.9 * len(below)
         or (bool(re.fullmatch(r"\w+", cell, re.ASCII)) and median(map(words, below)) >= 3)

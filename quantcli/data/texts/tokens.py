@@ -45,6 +45,11 @@ class Encoder:
         longest, asked = self._fixed or position_limit(model), reading.config.max_length
         if asked and self._fixed and asked > self._fixed:
             raise InputError(f"--max-length {asked}: the model takes {longest} tokens. Lower it.")
+        if asked and longest and asked > longest:  # only inferred, so the user may know better
+            reading.warnings.append(
+                f"--max-length {asked}: the model seems to have only {longest} positions, and "
+                "longer texts may fail. Lower it."
+            )
         self.max_length = asked or self._fixed or min(DEFAULT_MAX_LENGTH, longest or 2**62)
         self._encode, self._pad = _load(path, self.max_length)
 
