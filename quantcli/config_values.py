@@ -140,7 +140,10 @@ def _table(value: object, kind: Any, label: str) -> object:
         raise InputError(f"{label}: expected a table of {', '.join(known)}, not {value!r}.")
     for key in value:
         if key not in known:
-            hint = suggestion(key, known) or f" The keys are {', '.join(known)}."
+            hint = suggestion(key, known) or (
+                f" The keys are {', '.join(known)}. In TOML, other settings go above the first "
+                f"[[{label}]]."
+            )
             raise InputError(f"{label}: unknown key {key!r}.{hint}")
     for field in fields(kind):
         if field.default is MISSING and field.name not in value:

@@ -24,21 +24,20 @@ from quantcli.cli.run import run
     cls=Option,
     section="Running",
     type=click.IntRange(min=1),
-    default=50,
     metavar="N",
-    help="Timed runs of each model. Default: 50.",
+    help="Timed runs of each model. Default: what fits in two seconds.",
 )
 @click.option(
     "--warmup",
     cls=Option,
     section="Running",
     type=click.IntRange(min=0),
-    default=5,
+    default=3,
     metavar="N",
-    help="Untimed runs before those. Default: 5.",
+    help="Untimed runs before those. Default: 3.",
 )
-@options.flags(*options.DATA, "threads")
-def bench(models: tuple[str, ...], runs: int, warmup: int, **flags: Any) -> bool:
+@options.flags(*options.DATA, *options.RUNNING)
+def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) -> bool:
     """Time MODELS in turn on the same batches, which are random when there is no --data."""
     from quantcli.pipeline.bench import bench
 

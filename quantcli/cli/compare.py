@@ -19,7 +19,7 @@ from quantcli.cli.run import run
 )
 @click.argument("reference", type=options.PATH)
 @click.argument("other", type=options.PATH)
-@options.flags(*options.DATA, *options.GATES, "threads")
+@options.flags(*options.DATA, *options.GATES, *options.RUNNING)
 def compare(reference: str, other: str, **flags: Any) -> bool:
     """Measure how far OTHER's outputs are from REFERENCE's, whoever quantized it."""
     from quantcli.pipeline.compare import compare

@@ -23,11 +23,6 @@ class Status(IntEnum):
     BAD_INPUT = 2
     FAULT = 3
     INTERRUPTED = 130
-    TERMINATED = 143
-
-
-class Terminated(BaseException):
-    """SIGTERM as an exception, so that the stack unwinds and scratch files are removed."""
 
 
 @click.group(
@@ -64,19 +59,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         announce("error", str(error))
         return Status.BAD_INPUT
-    except Terminated:
-        write_error("Terminated.\n")
-        return Status.TERMINATED
     except click.Abort as error:  # click's wrapping of both Ctrl-C and a stray EOFError
         cause = error.__cause__
         return _fault(cause) if isinstance(cause, EOFError) else _interrupted()
     except KeyboardInterrupt:
         return _interrupted()
     except SystemExit as error:
-        # click exits with 1 when its help meets a closed pipe, and 1 would mean a missed gate.
-        if isinstance(error.__context__, BrokenPipeError):
-            return Status.DONE
-        raise
+        # click exits with 0 after offering completions. No stray exit may pass for a missed gate.
+        return _fault(error) if error.code else Status.DONE
     except Exception as error:
         return _fault(error)
     return Status.GATE_MISSED if passed is False else Status.DONE
@@ -103,13 +93,11 @@ def _fault(error: BaseException) -> Status:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    def terminate(*_: object) -> None:
-        raise Terminated
-
+    """Treat SIGTERM as Ctrl-C, so that the stack unwinds and scratch files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, terminate)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:

@@ -1,9 +1,13 @@
 """Help pages with the options in named sections and examples at the end."""
 
 import inspect
+from contextlib import redirect_stdout
+from io import StringIO
 from typing import Any
 
 import click
+
+from quantcli.cli.streams import write_result
 
 
 class Option(click.Option):
@@ -12,9 +16,26 @@ class Option(click.Option):
         self.section = section
 
 
-class Command(click.Command):
+class _Documented(click.Command):
     """Its `epilog` holds example command lines."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click exits with 1 when its help meets a closed pipe, and 1 would mean a missed gate.
+        page = StringIO()
+        try:
+            with redirect_stdout(page):
+                return super().parse_args(ctx, args)
+        finally:
+            write_result(page.getvalue())
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        lines = inspect.cleandoc(self.epilog or "").splitlines()
+        with formatter.section("Examples" if len(lines) > 1 else "Example"):
+            for line in lines:
+                formatter.write(f"  {line}\n")  # unwrapped, so that it can be pasted
+
+
+class Command(_Documented):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
@@ -24,20 +45,7 @@ class Command(click.Command):
             with formatter.section(title):
                 formatter.write_dl(records, col_max=26)
 
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        _write_examples(self.epilog or "", formatter)
 
-
-class Program(click.Group):
+class Program(_Documented, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in order of use, not of the alphabet
-
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        _write_examples(self.epilog or "", formatter)
-
-
-def _write_examples(examples: str, formatter: click.HelpFormatter) -> None:
-    lines = inspect.cleandoc(examples).splitlines()
-    with formatter.section("Examples" if len(lines) > 1 else "Example"):
-        for line in lines:
-            formatter.write(f"  {line}\n")  # unwrapped, so that it can be pasted

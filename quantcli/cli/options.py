@@ -62,7 +62,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "mode": _choice(config.Mode, "{}. Default: static. The others need no data."),
         "weights": _choice(config.WeightType, "{}. Implies --mode weights."),
         "block-size": _value("N", "Weights that share a scale in --mode weights. Default: 32."),
-        "target": _choice(config.TargetName, "{}. Default: ort-cpu."),
+        "target": _choice(config.TargetName, "Default: ort-cpu. One of {}."),
         "effort": _choice(config.Effort, "{}. Default: balanced."),
         "placement": _choice(
             config.Placement, "Integer kernels where they pay (auto, the default) or on all layers."
@@ -107,7 +107,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "Running": {
         "threads": _value("N", "Threads for ONNX Runtime."),
-        "provider": _choice(("cpu", "cuda"), "Where to calibrate: {}. Default: cpu."),
+        "provider": _choice(("cpu", "cuda"), "Where to run the model: {}. Default: cpu."),
         "memory-limit": _value("MB", "Run the graph in segments whose activations fit in this."),
         "sample-limit": _value("MB", "Scratch space for layers' inputs. Default: 2048."),
         "scheduler": _value("ADDRESS", "Calibrate on this Dask cluster."),
@@ -129,7 +129,8 @@ RECIPE = list(_SECTIONS["What to make"])
 RANGES = list(_SECTIONS["Ranges"])
 GATES = [name for name in _SECTIONS["Gates (exit 1 when missed)"] if name != "keep-failed"]
 GATES += _SECTIONS["Scoring"]
-CALIBRATING = ["threads", "provider", "memory-limit", "scheduler"]
+RUNNING = ["threads", "provider"]
+CALIBRATING = [*RUNNING, "memory-limit", "scheduler"]
 
 
 def flags(*names: str) -> Callable[[F], F]:

@@ -12,6 +12,7 @@ from quantcli.cli.bars import progress_display
 from quantcli.cli.streams import announce, is_terminal, wants_colour, write_result
 from quantcli.config import Config
 from quantcli.errors import InputError
+from quantcli.files import check_outputs
 from quantcli.progress import Progress
 from quantcli.record import Report
 from quantcli.report import json_view, verdict
@@ -31,6 +32,8 @@ def run(
         raise InputError("--output: the path is empty. Is a shell variable unset?")
     command = click.get_current_context().command.name or ""
     reports = report_paths(config, Path(output) if output else None, command)
+    if file and output:  # the library checks the other inputs, but never hears of this one
+        check_outputs([Path(output)], [Path(file)])
 
     # A print in the user's --loader or --metric must not land in the JSON.
     with progress_display(quiet) as progress, redirect_stdout(sys.stderr):

@@ -2,15 +2,19 @@
 
 import base64
 import hashlib
+from collections import defaultdict
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from quantcli.record import Report, TensorInfo
-from quantcli.report import json_view, tables, text, verdict
+from quantcli.config import Config
+from quantcli.record import Report
+from quantcli.report import json_view, rankings, tables, text, verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")
+_LAYERS_AT_A_TIME = 100  # laying out thousands of rows takes a browser seconds
 
 
 def render(report: Report) -> str:
@@ -22,19 +26,18 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     before = [
         tables.latency(report),
         *tables.operator_times(report),
         *tables.structure(report),
         tables.outputs(report),
         tables.not_compared(report),
+        rankings.sensitive_layers(report),
+        rankings.layer_errors(report),
         tables.steps(report),
-        tables.sensitive_layers(report),
-        tables.layer_errors(report),
     ]
     after = [tables.shapes(report), tables.skipped(report), tables.kernels(report)]
-    tensors = report.get("tensors", {})
     return environment.get_template("report.html").render(
         report=report,
         text=text,
@@ -42,13 +45,10 @@ def render(report: Report) -> str:
         is_float=tables.is_float,
         tables_before=list(filter(None, before)),
         tables_after=list(filter(None, after)),
-        tensor_numbers={name: number for number, name in enumerate(tensors)},
-        tensor_data=_script_data([_tensor(name, tensor) for name, tensor in tensors.items()]),
-        settings=[
-            (name.replace("_", "-"), json_view.compact(value))
-            for name, value in report["settings"].items()
-            if value not in (None, [], {})
-        ],
+        layers_at_a_time=_LAYERS_AT_A_TIME,
+        tensor_numbers={name: number for number, name in enumerate(report.get("tensors", {}))},
+        tensor_data=_script_data(_tensors(report)),
+        settings=_settings(report),
         style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),
         # The page's policy lets this one script run, and nothing be fetched.
@@ -56,16 +56,32 @@ def render(report: Report) -> str:
     )
 
 
+def _settings(report: Report) -> dict[str, list[tuple[str, str]]]:
+    """The user's choices apart from the defaults, each as a TOML key and a JSON value."""
+    defaults = Config().settings()
+    groups: dict[str, list[tuple[str, str]]] = {"Given": [], "Defaults": []}
+    for name, value in report["settings"].items():
+        if value not in (None, [], {}):
+            group = "Defaults" if value == defaults.get(name) else "Given"
+            groups[group].append((name.replace("_", "-"), json_view.compact(value)))
+    return groups
+
+
 def _visible(value: object) -> object:
     is_raw_text = isinstance(value, str) and not isinstance(value, Markup)
     return text.printable(value) if is_raw_text else value
 
 
-def _tensor(name: str, tensor: TensorInfo) -> dict[str, object]:
-    shown = {**tensor, "name": text.printable(name)}
-    if "rescaled_from" in tensor:
-        shown["rescaled_from"] = text.printable(tensor["rescaled_from"])
-    return shown
+def _tensors(report: Report) -> list[dict[str, object]]:
+    """What the cards show. Exporters number their tensors, so each also names its layers."""
+    readers = defaultdict(list)
+    for layer in report.get("layers", []):
+        readers[layer["input"]].append(layer["name"])
+    cards = [
+        {**tensor, "name": name, "feeds": text.shorten(", ".join(readers[name]), 120)}
+        for name, tensor in report.get("tensors", {}).items()
+    ]
+    return [{key: _visible(value) for key, value in card.items()} for card in cards]
 
 
 def _script_data(value: object) -> Markup:

@@ -7,8 +7,6 @@ from typing import Literal, NamedTuple
 from quantcli.record import LayerInfo, Report
 from quantcli.report import text
 
-_RANKED = 15
-
 
 class Column(NamedTuple):
     title: str
@@ -83,46 +81,6 @@ def steps(report: Report) -> Table:
     return Table("Steps tried", columns, rows, note)
 
 
-def sensitive_layers(report: Report) -> Table:
-    measured = [layer for layer in report.get("layers", []) if layer.get("sensitivity") is not None]
-    worst = sorted(measured, key=lambda layer: layer["sensitivity"])[:_RANKED]
-    columns = [
-        Column("Layer", "name"),
-        Column("Precision", "tag"),
-        *numbers("SQNR alone"),
-        Column("To leave it in float", "flag"),
-    ]
-    rows = [
-        [
-            layer["name"],
-            layer["precision"],
-            text.decibels(layer["sensitivity"]),
-            "" if is_float(layer) else text.exclude_flag(layer["name"]),
-        ]
-        for layer in worst
-    ]
-    noise = [10 ** ((worst[0]["sensitivity"] - layer["sensitivity"]) / 20) for layer in worst]
-    note = "The outputs' SQNR with only this layer quantized, worst first. Exclude from the top."
-    return Table("Sensitive layers", columns, rows, note, noise)
-
-
-def layer_errors(report: Report) -> Table:
-    worst = report.get("layer_errors", [])[:_RANKED]
-    columns = [Column("Node", "name"), Column("Op", "name"), *numbers("SQNR in", "SQNR out")]
-    rows = [
-        [
-            error["name"],
-            error["op"],
-            "exact" if error["input_sqnr"] is None else text.decibels(error["input_sqnr"]),
-            text.decibels(error["sqnr"]),
-        ]
-        for error in worst
-    ]
-    note = "Tensors that both models compute, by the noise that each node adds."
-    bars = relative([error["added_noise"] for error in worst])
-    return Table("Where error enters", columns, rows, note, bars)
-
-
 def float_layers(report: Report) -> Table:
     columns = [Column("Layer", "name"), Column("Op", "name"), Column("Reason")]
     left = sorted(filter(is_float, report.get("layers", [])), key=lambda x: -x["parameters"])
@@ -130,9 +88,16 @@ def float_layers(report: Report) -> Table:
 
 
 def ranges(report: Report) -> Table:
-    columns = [Column("Tensor", "name"), *numbers("Min", "Max", "Batches")]
+    columns = [Column("Tensor", "name"), *numbers("Min", "Max", "Range", "Clipped", "Batches")]
     rows = [
-        [name, text.number(tensor["min"]), text.number(tensor["max"]), f"{tensor['batches']:,}"]
+        [
+            name,
+            text.number(tensor["min"]),
+            text.number(tensor["max"]),
+            " to ".join(map(text.number, tensor.get("range", []))),
+            text.number(tensor["clipped"], ".4%") if "clipped" in tensor else "",
+            f"{tensor['batches']:,}",
+        ]
         for name, tensor in report.get("tensors", {}).items()
     ]
     return Table("Tensors", columns, rows)

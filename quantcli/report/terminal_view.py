@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from quantcli.record import Report
-from quantcli.report import tables, verdict
+from quantcli.report import rankings, tables, verdict
 from quantcli.report.tables import Table
 from quantcli.report.text import printable, shorten
 
@@ -46,13 +46,15 @@ def _lines(report: Report, reports: Sequence[Path]) -> Iterator[Text]:
 
 
 def _tables(report: Report) -> list[Table]:
-    """Only commands whose result is a table print one. The others have report files."""
+    """Tables are for results that are tables, and for the way out of a missed gate."""
     match report["command"]:
+        case "quantize" if not report["passed"]:
+            return [rankings.sensitive_layers(report) or rankings.layer_errors(report)]
         case "compare":
             return [
                 tables.outputs(report),
                 tables.not_compared(report),
-                tables.layer_errors(report),
+                rankings.layer_errors(report),
             ]
         case "bench":
             return [tables.latency(report), *tables.operator_times(report)]
@@ -72,7 +74,13 @@ def _table(table: Table) -> Iterator[Text]:
     shown = table.rows if len(table.rows) <= _MOST_ROWS + 2 else table.rows[:_MOST_ROWS]
     limit = 70 if len(table.columns) > 1 else 400
     rows = [[column.title for column in table.columns]]
-    rows += [[shorten(printable(cell), limit) for cell in row] for row in shown]
+    rows += [
+        [
+            cell if column.kind == "flag" else shorten(printable(cell), limit)  # flags get pasted
+            for cell, column in zip(row, table.columns, strict=True)
+        ]
+        for row in shown
+    ]
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     for index, row in enumerate(rows):
         cells = []

@@ -107,14 +107,17 @@ def _contents(report: Report) -> Iterator[Figure]:
 def _size_and_speed(report: Report) -> Iterator[Figure]:
     if size := report.get("size"):
         before, after = size["reference_bytes"], size["bytes"]
-        ratio = before / max(after, 1)
-        change = f"{ratio:.2f}x smaller" if ratio >= 1 else f"{after / max(before, 1):.2f}x larger"
+        change = _change(max(before, 1) / max(after, 1), "smaller", "larger")
         yield Figure("Size", change, f"{text.size(before)} to {text.size(after)}")
     if speed := report.get("speed"):
-        ratio = speed["speedup"]
-        change = f"{ratio:.2f}x faster" if ratio >= 1 else f"{1 / ratio:.2f}x slower"
+        change = _change(speed["speedup"], "faster", "slower")
         times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
         yield Figure("Speed", change, f"{times}, median of {text.counted(speed['runs'], 'run')}")
+
+
+def _change(ratio: float, better: str, worse: str) -> str:
+    factor = f"{max(ratio, 1 / ratio):.2f}"
+    return "unchanged" if factor == "1.00" else f"{factor}x {better if ratio > 1 else worse}"
 
 
 def _quality(quality: Quality) -> Iterator[Figure]:
@@ -147,7 +150,7 @@ def _layers(layers: list[LayerInfo]) -> Figure:
     counts = Counter(layer["precision"] for layer in layers)
     quantized = len(layers) - counts["float32"] - counts["float16"]
     detail = ", ".join(f"{count} {precision}" for precision, count in counts.most_common())
-    if any("integer_kernel" in layer for layer in layers):
+    if quantized and any("integer_kernel" in layer for layer in layers):
         integer = sum(layer.get("integer_kernel", False) for layer in layers)
         detail += f"; {integer} on integer kernels"
     return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", detail)
