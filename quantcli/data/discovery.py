@@ -76,7 +76,8 @@ def named_paths(source: str) -> list[Path]:
     matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
     if not matches:
         raise InputError(f"{source}: matches no file. Check the pattern and the current folder.")
-    return [path for path in matches if not _is_clutter(path.name)]
+    spelled = Path(pattern).parts  # a hidden folder that the pattern names is wanted
+    return [p for p in matches if not any(_is_clutter(n) and n not in spelled for n in p.parts)]
 
 
 @functools.lru_cache(maxsize=1)  # a pipe is read once, and a run may open its data again

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from quantcli.data.conform import conform, listed, match_names, shape_text
 from quantcli.data.discovery import discover
 from quantcli.data.filler import random_batches
 from quantcli.data.health import Health
+from quantcli.data.image_size import unusual_image_size
 from quantcli.data.loader import length, read_iterable, read_loader
 from quantcli.data.readers.arrays import read_alone
 from quantcli.data.reading import Reading, Source
@@ -109,9 +111,15 @@ def _open_paths(sources: list[str], reading: Reading) -> BatchStream:
         reader, paths = discover(sources, reading)
         reading.files += paths
         return BatchStream(reader.read(paths, reading), reading, listed(sources))
-    if config.random:
-        batches = random_batches(reading.model, config.random, config)
-        source = read_iterable(batches, config.random, "random batch", reading)
+    if count := config.random:
+        if size := unusual_image_size(reading):
+            config = replace(config, image_size=size)
+            reading.notes.append(
+                f"Random images are {shape_text(size)}, the first size tried that the model runs. "
+                "Give another with --shape."
+            )
+        batches = random_batches(reading.model, count, config)
+        source = read_iterable(batches, count, "random batch", reading)
         return BatchStream(source, reading, "--random", random=True)
     raise InputError(
         "No data: there are no batches to run. Give samples with --data PATH, a function that "

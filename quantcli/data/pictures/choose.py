@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from quantcli.config import Config
 from quantcli.data.conform import is_float
+from quantcli.data.dimensions import IMAGE_SIDE
+from quantcli.data.image_size import unusual_image_size
 from quantcli.data.pictures.hugging_face import read_processor
 from quantcli.data.pictures.steps import Preprocessing, joined
 from quantcli.data.reading import Reading
@@ -12,7 +14,6 @@ from quantcli.errors import InputError
 from quantcli.graph.interface import Port
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-DEFAULT_SIDE = 224
 CROP_SHARE = 224 / 256
 
 
@@ -28,6 +29,8 @@ def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
         steps = replace(steps, mean=IMAGENET_MEAN, std=IMAGENET_STD)
     if port.dtype is not None and not is_float(port.dtype):  # the model normalises for itself
         steps = replace(steps, scale=1, mean=(128 if port.dtype == "int8" else 0,), std=(1,))
+    if not file and (size := unusual_image_size(reading)):
+        height, width = size if size[0] == size[1] else (size[0], None)  # lines keep their aspect
     steps = _with_geometry(steps, height, width, config, has_file=bool(file))
     steps = _with_colours(steps, config, has_file=bool(file))
     if file:
@@ -65,7 +68,7 @@ def _with_geometry(
             f"--image-size {joined(asked, 'x')}: the model takes {height or 'any'} by "
             f"{width or 'any'} pixels. Give a size that fits, or leave the option out."
         )
-    base = asked or steps.size or (height or width or DEFAULT_SIDE, width or height or DEFAULT_SIDE)
+    base = asked or steps.size or (height or width or IMAGE_SIDE, width or height or IMAGE_SIDE)
     size = height or base[0], width or base[1]
     if has_file and not (config.fit or config.resize):
         if steps.size == size or not (asked or height or width):

@@ -21,6 +21,7 @@ from quantcli.data.texts.lines import MAX_LINE_CHARACTERS, Row, make_row, read_l
 
 _ROWS_TO_STUDY = 200
 _ONE_COLUMN = "\x1f"
+_SPACES_AFTER_QUOTE = re.compile('(?<=") +$')  # strict parsing would refuse them
 # Rarest in prose first, since the first wins a tie.
 _DELIMITERS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
 _HEADER_WORDS = TEXT_NAMES | {"label", "id", "question", "answer", "query", "sentence1", "title"}
@@ -61,7 +62,7 @@ class Table:
         """The line and cells of each row that is not empty; None for cells that do not parse."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         reader = csv.reader(
-            (line.rstrip(" \n") + "\n" for line in read_lines(self.path)),
+            (_SPACES_AFTER_QUOTE.sub("", line) for line in read_lines(self.path)),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -137,7 +138,8 @@ def _find_start(rows: Sequence[Sequence[str]], asked: Sequence[str]) -> tuple[in
     usual, width = _usual(filled), _usual([len(row) for row in rows])
     for index, row in enumerate(rows[:20]):
         # A title has fewer cells than the table; a header may lack the name of an index.
-        if filled[index] >= max(min(usual, 2), usual - 1) and _is_header(row, rows[index + 1 :]):
+        named = filled[index] + (not row[0].strip())
+        if named >= max(min(usual, 2), usual - 1) and _is_header(row, rows[index + 1 :]):
             return index, True
         if filled[index] >= usual and (usual > 1 or index > 2):
             break
