@@ -6,6 +6,7 @@ FORMAT_VERSION = 1
 
 Command: TypeAlias = Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
 EvaluationSource: TypeAlias = Literal["eval-data", "set-aside", "calibration", "data", "none"]
+StepOutcome: TypeAlias = Literal["kept", "undone", "skipped"]
 
 
 class ModelInfo(TypedDict):
@@ -66,7 +67,7 @@ class Step(TypedDict):
     """One algorithm, judged by the model's outputs on the search batches."""
 
     name: str
-    outcome: Literal["kept", "undone", "skipped"]
+    outcome: StepOutcome
     detail: str
     sqnr: NotRequired[float]
 

@@ -1,1 +1,29 @@
-"""The only code that writes quantization nodes."""
+"""Turn a plan into a model. Only this package writes quantization nodes."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from quantcli.emission.activations import wire
+from quantcli.emission.finish import finish
+from quantcli.emission.layers import LayerWriter
+from quantcli.graph.edit import Editor
+from quantcli.graph.layers import Layer, find_layers
+from quantcli.planning.plan import Plan
+from quantcli.planning.target import Target
+from quantcli.rounding.rounder import Rounder
+
+
+def emit(
+    model: ir.Model, layers: Iterable[Layer], plan: Plan, rounder: Rounder, target: Target
+) -> ir.Model:
+    """Quantize `model` in place. It is a copy of the graph of `layers`, or of a part of it."""
+    editor = Editor(model)
+    copies = {layer.key: layer for layer in find_layers(model)}
+    writer = LayerWriter(editor, plan, rounder, target)
+    for layer in layers:
+        if layer.key in plan.layers:
+            writer.write(layer, copies[layer.key])
+    wire(editor, plan)
+    finish(editor, plan, copies.values(), target)
+    return model

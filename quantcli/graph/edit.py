@@ -100,7 +100,10 @@ class Editor:
         return name
 
     def constant(
-        self, name: str, content: Array | np.generic | ir.TensorProtocol, graph: ir.Graph | None = None
+        self,
+        name: str,
+        content: Array | np.generic | ir.TensorProtocol,
+        graph: ir.Graph | None = None,
     ) -> ir.Value:
         """An initializer, by default of the main graph, where every subgraph sees it."""
         is_array = isinstance(content, np.ndarray | np.generic)
@@ -131,7 +134,12 @@ class Editor:
         return ir.node(op_type, inputs, attributes, domain=domain, outputs=values, name=node_name)
 
     def before(
-        self, place: ir.Node, op: str, inputs: Sequence[ir.Value | None], name: str, **attributes: Any
+        self,
+        place: ir.Node,
+        op: str,
+        inputs: Sequence[ir.Value | None],
+        name: str,
+        **attributes: Any,
     ) -> ir.Value:
         """Insert a node ahead of `place`, and return its output."""
         node = self.make(op, inputs, name, **attributes)
@@ -156,7 +164,13 @@ class Editor:
                 node.replace_input_with(index, value)
         return end
 
-    def collapse(self, nodes: Sequence[ir.Node], op: str, inputs: Sequence[ir.Value | None], **attributes: Any) -> None:
+    def collapse(
+        self,
+        nodes: Sequence[ir.Node],
+        op: str,
+        inputs: Sequence[ir.Value | None],
+        **attributes: Any,
+    ) -> None:
         """Compute the output of the last of `nodes` with one node, which answers to their names."""
         last = nodes[-1]
         node = self.make(op, inputs, name_of(last.outputs[0]), **attributes)

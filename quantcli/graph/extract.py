@@ -13,7 +13,9 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
             graph = attribute.as_graph()
-            yield from (value for inner in graph for value in reads(inner) if value.graph is not graph)
+            yield from (
+                value for inner in graph for value in reads(inner) if value.graph is not graph
+            )
 
 
 def extract(model: ir.Model, nodes: Sequence[ir.Node], outputs: Iterable[ir.Value]) -> ir.Model:

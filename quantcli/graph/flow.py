@@ -9,6 +9,7 @@ from quantcli.graph.edit import is_constant, scalar, sole_reader
 from quantcli.graph.layers import Layer, may_be_float
 from quantcli.graph.operators import data_inputs, op_name, operator_of
 from quantcli.numerics.affine import UNBOUNDED, Range
+from quantcli.numerics.gradients import Activation, Clip, HardSwish
 
 
 def clamp_bounds(node: ir.Node) -> Range | None:
@@ -63,6 +64,20 @@ def connectors(layers: list[Layer]) -> set[ir.Node]:
     return _flood(ends, _makers, after.__contains__)
 
 
+def around_convolutions(layers: list[Layer]) -> set[ir.Value]:
+    """The tensors that convolutions, and the connectors after them, read and write."""
+    nodes = (*connectors(layers), *(layer.node for layer in layers if layer.kind == "conv"))
+    return {value for node in nodes for value in (*data_inputs(node), *integer_results(node))}
+
+
+def activation_of(layer: Layer) -> Activation:
+    """The function that alone reads a layer's output, where its gradient is known."""
+    reader = sole_reader(layer.output)
+    if reader is not None and op_name(reader) == "HardSwish":
+        return HardSwish()
+    return Clip(*((clamp_bounds(reader) if reader is not None else None) or UNBOUNDED))
+
+
 def channel_axes(layers: list[Layer]) -> dict[ir.Value, int]:
     """The channel axis of each tensor that a layer reads or writes, and of its like."""
     axes: dict[ir.Value, int] = {}
@@ -85,7 +100,9 @@ def keeps_channels(node: ir.Node, axis: int) -> bool:
 
 
 def _connects(node: ir.Node) -> bool:
-    if operator_of(node).integer in (None, "clamps") or any(node.outputs[1:]) and node.op_type != "Split":
+    if operator_of(node).integer in (None, "clamps") or (
+        any(node.outputs[1:]) and node.op_type != "Split"
+    ):
         return False
     if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest":
         return False
@@ -94,7 +111,9 @@ def _connects(node: ir.Node) -> bool:
 
 def _readers(node: ir.Node) -> Iterable[ir.Node]:
     for value in integer_results(node):
-        yield from (r for r in value.consumers() if r.graph is node.graph and value in data_inputs(r))
+        yield from (
+            r for r in value.consumers() if r.graph is node.graph and value in data_inputs(r)
+        )
 
 
 def _makers(node: ir.Node) -> Iterable[ir.Node | None]:

@@ -21,10 +21,12 @@ from quantcli.graph.edit import (
     sole_reader,
 )
 from quantcli.graph.operators import LayerKind, op_name, operator_of
-from quantcli.graph.storage import row_chunks
+from quantcli.graph.storage import read_rows, row_chunks
 
 # A smaller constant under a Gather is a list of settings, not an embedding.
 _MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
+_PIECE_VALUES = 1 << 23
+_REACH, _SOURCE_NAME = "quantcli.reach", "quantcli.source_name"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,11 @@ class Layer:
         return aliases(self.node) | aliases(self.weight)
 
     @property
+    def source_weight(self) -> str:
+        """The weight's name in the source model, before any pass rewrote it."""
+        return self.weight.meta.get(_SOURCE_NAME, name_of(self.weight))
+
+    @property
     def tensor(self) -> ir.TensorProtocol:
         assert self.weight.const_value is not None
         return self.weight.const_value
@@ -54,6 +61,14 @@ class Layer:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensor.shape.numpy())
+
+    @property
+    def reach(self) -> float:
+        """The weight's largest magnitude; not finite if any value is not."""
+        if _REACH not in self.weight.meta:
+            ends = [(chunk.max(), -chunk.min()) for chunk in row_chunks(self.tensor)]
+            self.weight.meta[_REACH] = float(np.max(ends))
+        return self.weight.meta[_REACH]
 
     @property
     def transposed(self) -> bool:
@@ -70,6 +85,10 @@ class Layer:
     @property
     def fan_in(self) -> int:
         return math.prod(self.shape) // self.outputs
+
+    @property
+    def input_channels(self) -> int:
+        return self.shape[1] * self.groups if self.kind == "conv" else self.fan_in
 
     @property
     def depthwise(self) -> bool:
@@ -125,12 +144,24 @@ class Layer:
     def matrix(self) -> Array:
         return self.as_matrix(self.tensor.numpy())
 
-    def matrix_chunks(self, block: int) -> Iterator[Array]:
-        """A 2-D weight in pieces: along N if `axis` is 0, else along K in whole blocks."""
-        return map(self.as_matrix, row_chunks(self.tensor, block if self.axis else 1))
+    def matrix_pieces(self) -> Iterator[tuple[slice, Array]]:
+        """The matrix, a bounded run of output channels at a time."""
+        if len(self.shape) > 2:
+            yield slice(None), self.matrix()
+            return
+        width = max(1, _PIECE_VALUES // self.fan_in)
+        for start in range(0, self.outputs, width):
+            run = slice(start, start + width)
+            if self.axis:
+                parts = [chunk[:, run].copy() for chunk in row_chunks(self.tensor)]
+                yield run, np.concatenate(parts)[None]
+            else:
+                yield run, read_rows(self.tensor, start, width).T[None]
 
     def as_matrix(self, weight: Array) -> Array:
-        rows = np.moveaxis(weight, 1, -1) if self.kind == "conv" else np.moveaxis(weight, self.axis, 0)
+        rows = (
+            np.moveaxis(weight, 1, -1) if self.kind == "conv" else np.moveaxis(weight, self.axis, 0)
+        )
         return rows.reshape(self.groups, len(rows) // self.groups, -1).transpose(0, 2, 1)
 
     def from_matrix(self, matrix: Array) -> Array:
@@ -152,6 +183,7 @@ class Layer:
             array, axis = array.T, 1 - axis
         weight = editor.set_input(self.node, self.slot, array, suffix)
         inherit(weight, self.weight)
+        weight.meta[_SOURCE_NAME] = self.source_weight
         return Layer(self.key, self.node, self.kind, self.slot, weight, axis)
 
     def set_bias(self, editor: Editor, bias: Array, suffix: str) -> None:

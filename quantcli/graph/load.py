@@ -105,7 +105,9 @@ def _data_file(model: Path, location: str) -> Path:
     for folder in (model.parent, model.resolve().parent):
         if (folder / normal).is_file():
             return folder / normal
-    raise InputError(f"{model}: its external data {location!r} is missing. Copy it beside the model.")
+    raise InputError(
+        f"{model}: its external data {location!r} is missing. Copy it beside the model."
+    )
 
 
 def _external(file: Path, offset: int, proto: onnx.TensorProto) -> FileTensor:

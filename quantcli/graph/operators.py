@@ -24,12 +24,14 @@ class Operator:
     keeps_channels: bool = False  # the output's channels are the input's
     spatial: bool = False  # ...but only when channels are on axis 1
     homogeneous: bool = False  # f(s * x) = s * f(x) for each channel's s > 0
+    gain_axis: int | None = None  # its inputs 1 and 2 scale and shift the channels on this axis
     sensitive: Range = UNBOUNDED  # outside it, a change of input does not change the output
     exact: tuple[int, ...] = ()  # inputs that decide a shape, and so must stay exact
     ends_exact: bool = False  # its output is whole numbers that small errors seldom change
 
 
 _ELEMENTWISE = Operator(keeps_channels=True)
+_NORM = Operator(keeps_channels=True, gain_axis=-1)
 _BINARY = Operator(data=2, keeps_channels=True)
 _POOL = Operator(integer="computes", keeps_channels=True, spatial=True, homogeneous=True)
 _RESHAPE = Operator(integer="moves", exact=(1,))
@@ -75,10 +77,12 @@ OPERATORS: dict[str, Operator] = {
     "Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
     f"{CONTRIB}.Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
     "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6)),
-    "BatchNormalization": _ELEMENTWISE,
+    "BatchNormalization": Operator(keeps_channels=True, gain_axis=1),
     "HardSigmoid": _ELEMENTWISE,
-    "InstanceNormalization": _ELEMENTWISE,
-    "LayerNormalization": _ELEMENTWISE,
+    "InstanceNormalization": Operator(keeps_channels=True, gain_axis=1),
+    "LayerNormalization": _NORM,
+    "RMSNormalization": _NORM,
+    "SimplifiedLayerNormalization": _NORM,
     "PRelu": Operator(keeps_channels=True, homogeneous=True),
     "Softmax": _ELEMENTWISE,
     "Div": _BINARY,

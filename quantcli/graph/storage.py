@@ -88,17 +88,25 @@ def byte_chunks(tensor: ir.TensorProtocol) -> Iterator[Any]:
         yield tensor.read(start, min(_CHUNK_BYTES, tensor.nbytes - start)).data
 
 
-def row_chunks(tensor: ir.TensorProtocol, multiple: int = 1) -> Iterator[Array]:
-    """A tensor in slices along its first axis, each a `multiple` of rows long but the last."""
-    shape = tuple(tensor.shape.numpy())
-    if not isinstance(tensor, FileTensor) or not shape or not tensor.size:
+def read_rows(tensor: ir.TensorProtocol, start: int, count: int) -> Array:
+    """Up to `count` slices along the first axis."""
+    if not isinstance(tensor, FileTensor):
+        return tensor.numpy()[start : start + count]
+    rows, *rest = tensor.shape.numpy()
+    row_bytes = tensor.nbytes // rows
+    raw = tensor.read(start * row_bytes, min(count, rows - start) * row_bytes)
+    return raw.view(tensor.dtype.numpy()).reshape(-1, *rest)
+
+
+def row_chunks(tensor: ir.TensorProtocol) -> Iterator[Array]:
+    """A tensor in slices of bounded size along its first axis."""
+    shape = tensor.shape.numpy()
+    if not shape or not tensor.size:
         yield tensor.numpy()
         return
-    row_bytes = tensor.nbytes // shape[0]
-    step = max(1, _CHUNK_BYTES // (row_bytes * multiple)) * multiple
+    step = max(1, _CHUNK_BYTES * shape[0] // tensor.nbytes)
     for start in range(0, shape[0], step):
-        raw = tensor.read(start * row_bytes, min(step, shape[0] - start) * row_bytes)
-        yield raw.view(tensor.dtype.numpy()).reshape(-1, *shape[1:])
+        yield read_rows(tensor, start, step)
 
 
 def spill(chunks: Iterable[Any], dtype: ir.DataType, shape: Iterable[int]) -> FileTensor:

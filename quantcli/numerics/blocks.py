@@ -56,7 +56,9 @@ def q4_1(weight: Array) -> tuple[Array, Grid]:
     # d * q + min is d * (q + min / d), except where d is 0: there, 1 * (0 + min).
     flat = scale == 0
     integers, scale = np.where(flat, 0, integers), np.where(flat, np.float32(1), scale)
-    return _joined(integers, weight), Grid(scale[:, :, 0], -(low / scale)[:, :, 0], GGML_BLOCK, 0, 15)
+    return _joined(integers, weight), Grid(
+        scale[:, :, 0], -(low / scale)[:, :, 0], GGML_BLOCK, 0, 15
+    )
 
 
 GGML = {"q4_0": q4_0, "q4_1": q4_1, "q8_0": q8_0}

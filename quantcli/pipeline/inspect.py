@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from quantcli.calibration.qcal import is_qcal, read_qcal
 from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.evaluation.kernels import fused_kernels
@@ -11,8 +12,9 @@ from quantcli.evaluation.structure import describe_structure, takes_images, take
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.interface import input_ports
 from quantcli.graph.load import Source, load_model
-from quantcli.pipeline.record import model_info, new_report
-from quantcli.record import LayerInfo, Report
+from quantcli.pipeline.describe import describe_tensors
+from quantcli.pipeline.record import model_info, new_report, statistics_data_info
+from quantcli.record import LayerInfo, Report, StatisticsInfo
 from quantcli.report.write import report_paths, write_reports
 
 
@@ -21,11 +23,27 @@ def inspect(path: PathLike, config: Config | None = None) -> Report:
     config, path = config or Config(), Path(path)
     paths = report_paths(config, None, "inspect")
     report = new_report("inspect", config)
-    source = load_model(path)
-    check_outputs(paths, source.files)
-    _add_model(report, source, config)
+    if is_qcal(path):
+        check_outputs(paths, [path])
+        _add_statistics(report, path, config)
+    else:
+        source = load_model(path)
+        check_outputs(paths, source.files)
+        _add_model(report, source, config)
     write_reports(report, paths)
     return report
+
+
+def _add_statistics(report: Report, path: Path, config: Config) -> None:
+    statistics = read_qcal(path)
+    report["statistics"] = StatisticsInfo(
+        path=str(path),
+        bytes=path.stat().st_size,
+        fingerprint=statistics.fingerprint,
+        batches=len(statistics.batches),
+    )
+    report["data"] = statistics_data_info(statistics)
+    report["tensors"] = describe_tensors(statistics.tensors, config)
 
 
 def _add_model(report: Report, source: Source, config: Config) -> None:

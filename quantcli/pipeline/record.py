@@ -8,6 +8,7 @@ import onnx
 import onnxruntime as ort
 
 from quantcli import __version__
+from quantcli.calibration.statistics import Statistics
 from quantcli.config import Config
 from quantcli.data.stream import BatchStream
 from quantcli.graph.load import Source
@@ -52,3 +53,11 @@ def data_info(
         shapes={} if stream is None else {k: dict(seen) for k, seen in stream.shapes.items()},
         notes=[] if stream is None else list(stream.notes),
     )
+
+
+def statistics_data_info(statistics: Statistics) -> DataInfo:
+    """What a .qcal file remembers of its batches."""
+    info = data_info(None, len(statistics.batches), 0, "none")
+    info["random"] = statistics.random
+    info["shapes"] = {name: dict(seen) for name, seen in statistics.shapes.items()}
+    return info

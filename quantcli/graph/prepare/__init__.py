@@ -15,6 +15,7 @@ from quantcli.graph.prepare.opset import raise_opset
 from quantcli.graph.prepare.patterns import recognise_patterns
 from quantcli.graph.prepare.scalings import fold_scalings
 from quantcli.graph.prepare.shapes import infer_shapes
+from quantcli.graph.prepare.ties import tie_copies
 
 
 def normalize(source: Source) -> ir.Model:
@@ -27,7 +28,9 @@ def normalize(source: Source) -> ir.Model:
         InlinePass()(model)
     except (ValueError, RuntimeError, ir.passes.PassError) as error:
         cause = first_line(error.__cause__ or error)
-        raise InputError(f"{source.path}: its graph is broken ({cause}). Export it again.") from error
+        raise InputError(
+            f"{source.path}: its graph is broken ({cause}). Export it again."
+        ) from error
     needed = [value for value in model.graph.inputs if value.const_value is None]
     model.graph.inputs.clear()
     model.graph.inputs.extend(needed)
@@ -47,6 +50,7 @@ def prepare(source: Source, fold: bool = True) -> ir.Model:
     fold_constants(model, source.path)
     infer_shapes(model)
     simplify_gemms(model)
+    tie_copies(model)
     remove_unused(model)
     if fold:
         recognise_patterns(model)

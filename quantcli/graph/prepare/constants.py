@@ -44,7 +44,9 @@ def fold_constants(model: ir.Model, path: Path) -> None:
         for value, array in zip(group, _evaluate(model, nodes, group, path), strict=True):
             if isinstance(array, np.ndarray) and array.dtype != object:
                 folded[value] = editor.constant("folded", array)
-                inherit(folded[value], *(v for n in chains[value] for v in n.inputs if is_constant(v)))
+                inherit(
+                    folded[value], *(v for n in chains[value] for v in n.inputs if is_constant(v))
+                )
     for value, result in folded.items():
         value.type, value.shape = result.type, result.shape
         editor.replace(value, result)
@@ -58,7 +60,9 @@ def _may_fold(node: ir.Node) -> bool:
         return False
     shape, source = node.outputs[0].shape, node.inputs[0]
     if node.op_type in _GROWING:
-        return shape is not None and shape.is_static() and math.prod(shape.numpy()) <= _MAX_GROWN_SIZE
+        return (
+            shape is not None and shape.is_static() and math.prod(shape.numpy()) <= _MAX_GROWN_SIZE
+        )
     if node.op_type == "Transpose" and source is not None and source.const_value is not None:
         # Layers look through this one, and a tied weight stays one tensor.
         return len(source.const_value.shape) != 2 or not all(
@@ -83,6 +87,8 @@ def _reads_weights(chain: set[ir.Node]) -> bool:
     return any(tensor is not None and tensor.nbytes >= LARGE_BYTES for tensor in tensors)
 
 
-def _evaluate(model: ir.Model, nodes: list[ir.Node], wanted: list[ir.Value], path: Path) -> list[object]:
+def _evaluate(
+    model: ir.Model, nodes: list[ir.Node], wanted: list[ir.Value], path: Path
+) -> list[object]:
     results = Session(extract(model, nodes, wanted), path, threads=1, adjust=unoptimized).run({})
     return [results[name_of(value)] for value in wanted]

@@ -33,7 +33,9 @@ def _simplify(editor: Editor, layer: Layer) -> None:
         chain.append(editor.make("Mul", [result, factor], f"{name}_scaled"))
         result = chain[-1].outputs[0]
     if addend is not None:
-        chain.append(editor.make("Add", [result, _times(editor, node, addend, beta)], f"{name}_sum"))
+        chain.append(
+            editor.make("Add", [result, _times(editor, node, addend, beta)], f"{name}_sum")
+        )
     editor.follow(node.outputs[0], chain, "product")
 
 
@@ -41,4 +43,6 @@ def _times(editor: Editor, place: ir.Node, addend: ir.Value, beta: float) -> ir.
     name, values = f"{name_of(addend)}_scaled", constant(addend)
     if values is not None:
         return editor.constant(name, values * np.float32(beta))
-    return editor.before(place, "Mul", [addend, editor.constant(f"{name}_beta", np.float32(beta))], name)
+    return editor.before(
+        place, "Mul", [addend, editor.constant(f"{name}_beta", np.float32(beta))], name
+    )

@@ -29,7 +29,9 @@ def widen_half(model: ir.Model) -> None:
             value.meta[_SOURCE_TENSOR] = value.const_value
         if value not in model.graph.inputs:
             sequence = isinstance(value.type, ir.SequenceType)
-            value.type = ir.SequenceType(ir.TensorType(_FLOAT)) if sequence else ir.TensorType(_FLOAT)
+            value.type = (
+                ir.SequenceType(ir.TensorType(_FLOAT)) if sequence else ir.TensorType(_FLOAT)
+            )
     map_tensors(model, lambda t: converted(t, _FLOAT) if t.dtype == _HALF else t)
     for node in model.graph.all_nodes():
         for name in _TYPE_ATTRIBUTES:
@@ -46,7 +48,9 @@ def widen_half(model: ir.Model) -> None:
 
 def _cast_input(editor: Editor, port: ir.Value) -> None:
     uses = list(port.uses())
-    wide = editor.before(editor.model.graph[0], "Cast", [port], f"{name_of(port)}_float32", to=_FLOAT)
+    wide = editor.before(
+        editor.model.graph[0], "Cast", [port], f"{name_of(port)}_float32", to=_FLOAT
+    )
     wide.type, wide.shape = ir.TensorType(_FLOAT), port.shape
     for node, index in uses:
         node.replace_input_with(index, wide)

@@ -29,7 +29,9 @@ def _passed_on(node: ir.Node) -> ir.Value | None:
     if op == "Cast":
         return source if source.dtype == node.attributes.get_int("to") else None
     if op == "Dropout":
-        plain = len(node.inputs) < 3 and not any(v.uses() or v.is_graph_output() for v in node.outputs[1:])
+        plain = len(node.inputs) < 3 and not any(
+            v.uses() or v.is_graph_output() for v in node.outputs[1:]
+        )
         return source if plain else None
     if op in ("Mul", "Div") and (factor := node.inputs[1]) is not None and scalar(factor) == 1:
         return source if (rank(factor) or 0) <= (rank(source) or 0) else None

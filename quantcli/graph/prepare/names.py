@@ -11,7 +11,9 @@ def name_everything(model: ir.Model) -> None:
     _name_graph(model.graph, "", nodes, set(), set())
 
 
-def _name_graph(graph: ir.Graph, path: str, given: set[str], nodes: set[str], values: set[str]) -> None:
+def _name_graph(
+    graph: ir.Graph, path: str, given: set[str], nodes: set[str], values: set[str]
+) -> None:
     for node in graph:
         name = name_of(node)
         if not name or path + name in nodes:

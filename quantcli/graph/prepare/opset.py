@@ -46,7 +46,10 @@ def _convert(model: ir.Model, version: int) -> ir.Model:
     del converted.graph.value_info[:]
     # Only the graph is taken: the converter drops metadata and fills in the ports' shapes.
     graph = from_proto(converted, tensors).graph
-    for ports, originals in ((graph.inputs, model.graph.inputs), (graph.outputs, model.graph.outputs)):
+    for ports, originals in (
+        (graph.inputs, model.graph.inputs),
+        (graph.outputs, model.graph.outputs),
+    ):
         for port, original in zip(ports, originals, strict=True):
             port.shape, port.doc_string = original.shape, original.doc_string
     graph.metadata_props.update(model.graph.metadata_props)

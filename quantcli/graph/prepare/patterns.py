@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import Editor, constant, is_constant, other_input, producer, rank, scalar, sole_reader
+from quantcli.graph.edit import (
+    Editor,
+    constant,
+    is_constant,
+    other_input,
+    producer,
+    rank,
+    scalar,
+    sole_reader,
+)
 from quantcli.graph.operators import CONTRIB, op_name
 from quantcli.graph.prepare.opset import WANTED_OPSET, opset_of
 
@@ -105,15 +114,21 @@ def _layer_norm(editor: Editor, power: ir.Node) -> None:
     if not (subtract and mean and mean.inputs[0] is subtract.inputs[0] and _over_last_axis(mean)):
         return
     walk = _Walk([mean, subtract, power])
-    if not (scalar(power.inputs[1]) == 2 and walk.step("ReduceMean") and _over_last_axis(walk.nodes[-1])):
+    if not (
+        scalar(power.inputs[1]) == 2 and walk.step("ReduceMean") and _over_last_axis(walk.nodes[-1])
+    ):
         return
     epsilon = scalar(walk.operand) if walk.step("Add") else None
-    if epsilon is None or not (walk.step("Sqrt") and walk.step("Div") and walk.nodes[-1].inputs[0] is centred):
+    if epsilon is None or not (
+        walk.step("Sqrt") and walk.step("Div") and walk.nodes[-1].inputs[0] is centred
+    ):
         return
     gain = walk.operand if walk.step("Mul") else None
     shift = walk.operand if gain and walk.step("Add") else None
     if _is_vector(gain) and _is_vector(shift) and gain and gain.dtype == ir.DataType.FLOAT:
-        editor.collapse(walk.nodes, "LayerNormalization", [mean.inputs[0], gain, shift], epsilon=epsilon)
+        editor.collapse(
+            walk.nodes, "LayerNormalization", [mean.inputs[0], gain, shift], epsilon=epsilon
+        )
 
 
 def _is_vector(value: ir.Value | None) -> bool:

@@ -44,7 +44,9 @@ def _fold_after(editor: Editor, layer: Layer) -> Layer:
             break
         bias = layer.bias()
         if bias is not None or scaling.shift.any():
-            layer.set_bias(editor, (0 if bias is None else bias) * scaling.factor + scaling.shift, "folded")
+            layer.set_bias(
+                editor, (0 if bias is None else bias) * scaling.factor + scaling.shift, "folded"
+            )
         if (scaling.factor != 1).any():
             factor = scaling.factor.reshape(layer.groups, 1, -1)
             layer = layer.with_matrix(editor, layer.matrix() * factor, "folded")
@@ -56,7 +58,7 @@ def _fold_after(editor: Editor, layer: Layer) -> Layer:
 
 def _fold_before(editor: Editor, layer: Layer) -> None:
     """Padding is added after a shift, so a padded convolution takes the factor alone."""
-    channels = layer.shape[1] * layer.groups if layer.kind == "conv" else layer.fan_in
+    channels = layer.input_channels
     total, nodes, source = _Scaling(np.ones(channels), np.zeros(channels)), [], layer.input
     while source is not None and (node := source.producer()) and sole_reader(source):
         inner = next((v for v in node.inputs if v is not None and not is_constant(v)), None)
@@ -77,7 +79,9 @@ def _fold_before(editor: Editor, layer: Layer) -> None:
         shift = (total.shift / total.factor).astype(np.float32)
         shift = shift[0] if (shift == shift[0]).all() else shift.reshape(_channel_shape(layer))
         name = f"{name_of(nodes[0].outputs[0])}_unscaled"
-        source = editor.before(layer.node, "Add", [source, editor.constant(f"{name}_shift", shift)], name)
+        source = editor.before(
+            layer.node, "Add", [source, editor.constant(f"{name}_shift", shift)], name
+        )
     elif shifts:
         bias = layer.bias()
         moved = np.einsum("gk,gkn->gn", layer.per_input(total.shift), matrix).ravel()
@@ -119,7 +123,9 @@ def _per_channel(values: Array | None, x: ir.Value, layer: Layer, channels: int)
     if values.ndim > known:
         return None
     wanted = _channel_shape(layer)
-    along_channels = values.ndim >= len(wanted) and values.shape[-len(wanted)] == values.size == channels
+    along_channels = (
+        values.ndim >= len(wanted) and values.shape[-len(wanted)] == values.size == channels
+    )
     if values.size != 1 and not along_channels:
         return None
     return np.broadcast_to(values.ravel().astype(np.float64), channels)
@@ -132,11 +138,18 @@ def _channel_shape(layer: Layer) -> tuple[int, ...]:
 def _is_full(x: ir.Value, layer: Layer, channels: int) -> bool:
     """False if a constant might be broadcasting `x` up to the layer's channels."""
     node = next(iter(x.consumers()))
-    by_scalar = all(v.const_value.size == 1 for n in x.consumers() for v in n.inputs if v and v.const_value)
+    by_scalar = all(
+        v.const_value.size == 1 for n in x.consumers() for v in n.inputs if v and v.const_value
+    )
     if by_scalar or node.op_type == "BatchNormalization":
         return layer.node.op_type == "MatMul" or rank(x) in (None, len(layer.shape))
     full_rank = x.shape is not None and (layer.kind != "conv" or len(x.shape) == len(layer.shape))
-    return full_rank and x.shape is not None and len(x.shape) > 0 and x.shape[layer.channel_axis] == channels
+    return (
+        full_rank
+        and x.shape is not None
+        and len(x.shape) > 0
+        and x.shape[layer.channel_axis] == channels
+    )
 
 
 def _even(factor: Array) -> bool:
@@ -146,7 +159,9 @@ def _even(factor: Array) -> bool:
 
 def _pads(layer: Layer) -> bool:
     attributes = layer.node.attributes
-    same = attributes.get_string("auto_pad", "NOTSET").startswith("SAME") and max(layer.shape[2:]) > 1
+    same = (
+        attributes.get_string("auto_pad", "NOTSET").startswith("SAME") and max(layer.shape[2:]) > 1
+    )
     return same or any(attributes.get_ints("pads", ()))
 
 

@@ -1,0 +1,112 @@
+"""Weights in blocks: MatMulNBits for a linear layer, and lookups in the same bytes for a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.arrays import Array
+from quantcli.emission.products import replace_product
+from quantcli.graph.edit import Editor, name_of
+from quantcli.graph.layers import Layer
+from quantcli.graph.operators import CONTRIB
+from quantcli.graph.storage import row_chunks, spill
+from quantcli.numerics.blocks import BITS, as_half, pack_nibbles
+from quantcli.planning.plan import Choice
+from quantcli.rounding.rounded import Rounded
+
+_FLOAT = ir.DataType.FLOAT
+_INT8_COMPUTE = 4  # MatMulNBits quantizes each block of its input as it runs
+
+
+@dataclass(frozen=True)
+class _Packed:
+    data: ir.Value  # [N, blocks, bytes]
+    scales: ir.Value  # [N, blocks], in float16 where that loses nothing
+    zeros: ir.Value | None  # nibbles or floats; None: the middle of the range
+
+
+class BlockWriter:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._packed: dict[Rounded, _Packed] = {}
+
+    def write(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
+        if rounded not in self._packed:
+            self._packed[rounded] = self._pack(name_of(layer.weight), choice, rounded)
+        write = self._write_table if layer.kind == "table" else self._write_product
+        write(layer, choice, self._packed[rounded])
+
+    def _pack(self, name: str, choice: Choice, rounded: Rounded) -> _Packed:
+        editor, bits = self._editor, BITS[choice.precision]
+        scale, zero = rounded.grid.scale[0].T, rounded.grid.zero[0].T
+        filler = (0, 0), (0, -rounded.rows.shape.numpy()[1] % choice.block)
+        rows = (np.pad(chunk, filler) for chunk in row_chunks(rounded.rows))
+        buffers = ((pack_nibbles(chunk) if bits == 4 else chunk).data for chunk in rows)
+        data = spill(buffers, ir.DataType.UINT8, (*scale.shape, choice.block * bits // 8))
+        zeros: Array | None = None
+        if choice.precision in ("int4", "q4_1"):
+            zeros = pack_nibbles(zero.astype(np.uint8)) if choice.precision == "int4" else zero
+        narrow = np.array_equal(as_half(scale), scale) and np.abs(scale).max() <= 65504
+        return _Packed(
+            editor.constant(f"{name}_{choice.precision}", data),
+            editor.constant(f"{name}_scales", scale.astype(np.float16) if narrow else scale),
+            None if zeros is None else editor.constant(f"{name}_zeros", zeros),
+        )
+
+    def _write_product(self, layer: Layer, choice: Choice, packed: _Packed) -> None:
+        editor, node = self._editor, layer.node
+        scales = editor.before(
+            node, "Cast", [packed.scales], f"{name_of(packed.scales)}_fp32", to=_FLOAT
+        )
+        product = editor.make(
+            f"{CONTRIB}.MatMulNBits",
+            [node.inputs[0], packed.data, scales, *filter(None, [packed.zeros])],
+            f"{name_of(node.outputs[0])}_blocks",
+            K=layer.fan_in,
+            N=layer.outputs,
+            bits=BITS[choice.precision],
+            block_size=choice.block,
+            accuracy_level=_INT8_COMPUTE,
+        )
+        replace_product(editor, node, [product])
+
+    def _write_table(self, layer: Layer, choice: Choice, packed: _Packed) -> None:
+        editor, node, name = self._editor, layer.node, name_of(layer.weight)
+        blocks, chain = -(-layer.fan_in // choice.block), []
+
+        def step(op: str, *inputs: ir.Value | Array | None, **attributes: object) -> ir.Value:
+            values = [
+                editor.constant(f"{name}_setting", v) if isinstance(v, np.ndarray) else v
+                for v in inputs
+            ]
+            chain.append(editor.make(op, values, f"{name}_rows", 1, **attributes))
+            return chain[-1].outputs[0]
+
+        def nibbles(rows: ir.Value) -> ir.Value:
+            halves = np.stack(np.divmod(np.arange(256), 16)[::-1], 1).astype(np.uint8)
+            return step(
+                "Cast", step("Gather", halves, step("Cast", rows, to=ir.DataType.INT32)), to=_FLOAT
+            )
+
+        def first(rows: ir.Value, width: int, count: int) -> ir.Value:
+            flat = step("Reshape", rows, np.array([-1, width]))
+            return step("Slice", flat, np.array([0]), np.array([count]), np.array([1]))
+
+        ids, bits = node.inputs[1], BITS[choice.precision]
+        rows = step("Gather", packed.data, ids)
+        rows = nibbles(rows) if bits == 4 else step("Cast", rows, to=_FLOAT)
+        rows = step("Reshape", rows, np.array([-1, blocks, choice.block]))
+        zeros: ir.Value | Array = np.array(1 << (bits - 1), np.float32)
+        if packed.zeros is not None:
+            zeros = step("Gather", packed.zeros, ids)
+            if choice.precision == "int4":
+                zeros = first(nibbles(zeros), blocks + blocks % 2, blocks)
+            zeros = step("Reshape", zeros, np.array([-1, blocks, 1]))
+        scales = step("Cast", step("Gather", packed.scales, ids), to=_FLOAT)
+        rows = step(
+            "Mul", step("Sub", rows, zeros), step("Reshape", scales, np.array([-1, blocks, 1]))
+        )
+        shape = step("Concat", step("Shape", ids), np.array([layer.fan_in]), axis=0)
+        step("Reshape", first(rows, blocks * choice.block, layer.fan_in), shape)
+        replace_product(editor, node, chain)

@@ -1,0 +1,91 @@
+"""Rewrite one layer for its precision."""
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.arrays import Array
+from quantcli.emission.blocks import BlockWriter
+from quantcli.emission.channels import ChannelWriter
+from quantcli.graph.edit import Editor, name_of
+from quantcli.graph.layers import Layer
+from quantcli.graph.storage import converted
+from quantcli.planning.plan import BLOCK_PRECISIONS, Choice, Plan
+from quantcli.planning.target import Target
+from quantcli.rounding.rounded import Rounded
+from quantcli.rounding.rounder import Rounder
+
+_LARGEST_BIAS = 2**30  # half of int32; the products need the rest
+
+
+class LayerWriter:
+    def __init__(self, editor: Editor, plan: Plan, rounder: Rounder, target: Target) -> None:
+        self._editor, self._plan, self._rounder, self._target = editor, plan, rounder, target
+        self._channels, self._blocks = ChannelWriter(editor), BlockWriter(editor)
+
+    def write(self, source: Layer, layer: Layer) -> None:
+        """`layer` is the copy of `source` in the model that is being written."""
+        choice = self._plan.layers[source.key]
+        if choice.precision == "fp16":
+            store_as_half(self._editor, layer.weight, layer.tensor)
+        if choice.precision in ("float32", "fp16"):
+            return
+        static = choice.precision == "int8" and source.input is not None
+        affine = self._plan.scales[name_of(source.input or source.node)].affine if static else None
+        rounded = self._rounder.weight(source, choice, affine)
+        bias = self._rounder.bias(source, rounded, affine)
+        if affine and bias is not None and self._needs_integer_bias(layer):
+            rounded = self._write_integer_bias(layer, choice, rounded, bias, affine.scale)
+        elif bias is not None and self._rounder.corrects_bias:
+            layer.set_bias(self._editor, bias, "corrected")
+        if choice.precision in BLOCK_PRECISIONS:
+            self._blocks.write(layer, choice, rounded)
+        elif choice.precision == "int8-dynamic":
+            self._channels.write_dynamic(layer, choice, rounded)
+        elif affine or not self._target.ort_cpu:
+            self._channels.write_dequantized(layer, choice, rounded)
+        else:
+            self._channels.write_stored(layer, choice, rounded)
+
+    def _needs_integer_bias(self, layer: Layer) -> bool:
+        """The runtime makes a Gemm of MatMul and Add if it can, and a float bias keeps that in float."""
+        if layer.node.op_type != "MatMul":
+            return self._target.integer_bias
+        shape = layer.input.shape if layer.input is not None else None
+        never_gemm = shape is not None and len(shape) > 2 and not shape.is_static()
+        return self._target.ort_cpu and not (never_gemm and self._has_free_dimensions())
+
+    def _has_free_dimensions(self) -> bool:
+        shapes = (value.shape for value in self._editor.model.graph.inputs)
+        return any(shape is None or not shape.is_static() for shape in shapes)
+
+    def _write_integer_bias(
+        self, layer: Layer, choice: Choice, rounded: Rounded, bias: Array, input_scale: float
+    ) -> Rounded:
+        """Kernels take the bias to be on the scale of input x weight, whatever its DQ says."""
+        least = np.abs(bias, dtype=np.float64) / (input_scale * _LARGEST_BIAS)
+        least = np.maximum(least, float(np.finfo(np.float32).tiny) * 2 / input_scale)
+        rounded = rounded.widened(least if choice.per_channel else np.full_like(least, least.max()))
+        scale = rounded.grid.scale.ravel() * np.float32(input_scale)
+        editor, (node, index) = self._editor, layer.bias_use or (layer.node, 2)
+        name = f"{layer.name}_bias"
+        integers = editor.constant(
+            f"{name}_int32", np.rint(bias / scale.astype(np.float64)).astype(np.int32)
+        )
+        scales = editor.constant(f"{name}_scale", scale if choice.per_channel else scale[0])
+        node.resize_inputs(max(index + 1, len(node.inputs)))
+        node.replace_input_with(
+            index, editor.before(node, "DequantizeLinear", [integers, scales], name, axis=0)
+        )
+        return rounded
+
+
+def store_as_half(editor: Editor, weight: ir.Value, tensor: ir.TensorProtocol) -> None:
+    """Keep an initializer in float16 behind a Cast, which the runtime folds as it loads."""
+    if not weight.uses() or not isinstance(weight.graph, ir.Graph):
+        return
+    half = editor.constant(f"{name_of(weight)}_fp16", converted(tensor, ir.DataType.FLOAT16))
+    wide = editor.before(
+        weight.graph[0], "Cast", [half], f"{name_of(weight)}_fp32", to=ir.DataType.FLOAT
+    )
+    for node, index in list(weight.uses()):
+        node.replace_input_with(index, wide)

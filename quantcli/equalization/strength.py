@@ -1,0 +1,118 @@
+"""Choose a group's divisors, by the rounding noise that they leave in its readers' outputs."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantcli.arrays import Array
+from quantcli.calibration.statistics import Channels, TensorStatistics
+from quantcli.equalization.groups import Group
+from quantcli.graph.edit import name_of
+from quantcli.graph.layers import Layer
+
+_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+_OUTPUTS = 256  # of a layer's output channels, which stand for them all
+_COMPENSATED = 0.5  # the share of weight noise that error-compensated rounding leaves
+_HEADROOM = 1.1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How a layer gets quantized."""
+
+    input: bool  # in 8 bits
+    levels: float  # steps from zero to the largest weight
+    block: int | None  # inputs that share a weight scale; None: all
+
+
+def best_divisor(
+    group: Group,
+    statistics: Mapping[str, TensorStatistics],
+    noise: Mapping[str, Noise],
+    written: Collection[str],
+) -> tuple[Array, float]:
+    """One divisor for each channel, and the share of the noise that remains with it."""
+    ones = np.ones(group.readers[0].input_channels)
+    inputs = [name_of(layer.input or layer.node) for layer in group.readers]
+    others = [name for name in map(name_of, group.values) if name in written and name not in inputs]
+    channels = {}
+    for name in (*inputs, *others, *group.clamps):
+        tensor = statistics.get(name)
+        if (
+            not tensor
+            or not tensor.channels
+            or len(tensor.channels.low) != len(ones)
+            or tensor.masked
+        ):
+            return ones, 1
+        channels[name] = tensor.channels
+    readers = [
+        _Reader(x, channels[name], noise[x.key])
+        for x, name in zip(group.readers, inputs, strict=True)
+    ]
+    gain = np.mean([reader.gain for reader in readers], 0)
+
+    def total(divisor: Array) -> float:
+        passing = sum(_input_noise(channels[name], gain, divisor) for name in others)
+        return passing + sum(reader.noise(divisor) for reader in readers)
+
+    quantizes_inputs = any(noise[layer.key].input for layer in group.readers)
+    sizes = [c.reach if quantizes_inputs else np.sqrt(c.power) for c in channels.values()]
+    size = np.max([size / (size.max() or 1) for size in sizes], 0)
+    if not size.any() or not gain.any() or not total(ones) > 0:
+        return ones, 1
+    trials = [_within_clamps(d, group, channels) for d in _divisors(size, np.sqrt(gain))]
+    totals = [total(divisor) for divisor in trials]
+    return trials[int(np.argmin(totals))].astype(np.float32), min(totals) / total(ones)
+
+
+def _divisors(size: Array, weight: Array) -> Iterator[Array]:
+    # A channel that was quiet in calibration may not stay so: it is not stretched to the full range.
+    size = np.maximum(size, np.median(size[size > 0]))
+    weight = np.maximum(weight, np.median(weight[weight > 0]))
+    for strength in _STRENGTHS:
+        for divisor in (size**strength, size**strength / weight ** (1 - strength)):
+            yield divisor / divisor.max()
+
+
+def _within_clamps(divisor: Array, group: Group, channels: Mapping[str, Channels]) -> Array:
+    """A Clip's bounds stay as they are, so a channel may only grow until it meets them."""
+    for name, (low, high) in group.clamps.items():
+        share = np.maximum(channels[name].high / high, channels[name].low / low if low else 0)
+        divisor = np.maximum(divisor, np.minimum(share * _HEADROOM, 1))
+    return divisor
+
+
+def _input_noise(channels: Channels, gain: Array, divisor: Array) -> float:
+    step = (
+        (channels.high / divisor).max(initial=0) - (channels.low / divisor).min(initial=0)
+    ) / 255
+    return step**2 * float(gain @ divisor**2)
+
+
+class _Reader:
+    """A layer's noise, relative to its signal, in twelfths."""
+
+    def __init__(self, layer: Layer, channels: Channels, noise: Noise) -> None:
+        self._channels, self._noise = channels, noise
+        matrix = layer.matrix()
+        matrix = matrix[..., :: max(1, matrix.shape[2] // _OUTPUTS)]
+        width = layer.input_channels // layer.groups
+        weights = np.abs(matrix).reshape(layer.groups, -1, width, matrix.shape[2])
+        energy = np.square(weights, dtype=np.float64).sum((1, 3)).ravel()
+        signal = float(energy @ channels.power) or 1
+        self.gain = energy / signal
+        self._power = channels.power * weights.shape[1] / signal
+        self._peaks = weights.max(1).reshape(layer.input_channels, -1)
+        self._block = noise.block or width
+
+    def noise(self, divisor: Array) -> float:
+        filler = -len(divisor) % self._block
+        peaks = np.pad(self._peaks * divisor[:, None].astype(np.float32), ((0, filler), (0, 0)))
+        steps = peaks.reshape(-1, self._block, peaks.shape[1]).max(1) / self._noise.levels
+        power = np.pad(self._power / divisor**2, (0, filler)).reshape(-1, self._block).sum(1)
+        from_weights = _COMPENSATED * float(np.square(steps, dtype=np.float64).sum(1) @ power)
+        return from_weights + (
+            _input_noise(self._channels, self.gain, divisor) if self._noise.input else 0
+        )

@@ -1,0 +1,73 @@
+"""Cut a graph into runs of nodes that can be run one after another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.graph.edit import name_of
+from quantcli.graph.extract import extract, reads
+from quantcli.graph.flow import trailing_clamp
+from quantcli.graph.layers import layers_of
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    model: ir.Model
+    survivors: frozenset[str]  # the tensors that later segments or the model's outputs need
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name_of(value) for value in self.model.graph.inputs]
+
+    def type_inputs(self, tensors: Mapping[str, Any]) -> None:
+        """A runtime wants every input typed; where inference failed, the values themselves tell."""
+        for value in self.model.graph.inputs:
+            if value.type is None:
+                given = tensors[name_of(value)]
+                first = np.asarray(given[0] if isinstance(given, list) else given)
+                kind = ir.TensorType(ir.DataType.from_numpy(first.dtype))
+                value.type = ir.SequenceType(kind) if isinstance(given, list) else kind
+
+
+def split(model: ir.Model, weights: Sequence[float], most: float) -> list[Segment]:
+    """Start a new segment where the nodes' `weights` would sum past `most`, keeping layers whole."""
+    nodes = list(model.graph)
+    position = {node: index for index, node in enumerate(nodes)}
+    joined = np.zeros(len(nodes) + 1, bool)
+    for node in nodes:
+        places = [position[part] for part in _parts(node)]
+        joined[min(places) + 1 : max(places) + 1] = True
+    cuts, load = [0], 0.0
+    for index, weight in enumerate(weights):
+        if load and weight and load + weight > most and not joined[index]:
+            cuts.append(index)
+            load = 0
+        load += weight
+    segments: list[Segment] = []
+    needed = dict.fromkeys(model.graph.outputs)
+    for start, stop in reversed(list(pairwise([*cuts, len(nodes)]))):
+        run = nodes[start:stop]
+        made = [value for node in run for value in node.outputs if value in needed]
+        part = extract(model, run, made)
+        for port in (*part.graph.inputs, *part.graph.outputs):
+            port.shape = None  # an inferred shape can be wrong, and a port's is enforced
+        segments.insert(0, Segment(part, frozenset(map(name_of, needed))))
+        needed.update(dict.fromkeys(value for node in run for value in reads(node)))
+    return segments
+
+
+def _parts(node: ir.Node) -> list[ir.Node]:
+    """A layer's node, with the Transpose of its weight, its bias and its clamp."""
+    parts: list[ir.Node | None] = [node]
+    for layer in layers_of(node):
+        weight = node.inputs[layer.slot]
+        parts += [
+            weight.producer() if weight else None,
+            layer.output.producer(),
+            trailing_clamp(layer.output),
+        ]
+    return [part for part in parts if part is not None]

@@ -1,0 +1,66 @@
+"""What a finished `quantize` warns of, and what it suggests trying next."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from quantcli.config import Config
+from quantcli.record import Report
+
+_POOR_SQNR, _GOOD_SQNR = 15.0, 35.0
+_SLOWER = 0.97  # nearer to 1 than this, a short timing cannot tell
+
+
+def exclude_flag(name: str) -> str:
+    return f"--exclude {shlex.quote(f'^{re.escape(name)}$')}"
+
+
+def warnings(report: Report, config: Config) -> Iterator[str]:
+    layers, for_ort = report["layers"], config.target.startswith("ort-")
+    if all(layer["precision"].startswith("float") for layer in layers):
+        why = "The report gives each layer's reason." if layers else "It has no float weights."
+        yield f"Nothing in the model was quantized. {why}"
+    speed = report.get("speed")
+    if speed and speed["speedup"] < _SLOWER and for_ort:
+        yield f"The model measured {1 / speed['speedup']:.2f}x slower than float on this machine."
+    unfused = [
+        x["name"] for x in layers if x["precision"] == "int8" and x.get("integer_kernel") is False
+    ]
+    if unfused and for_ort:
+        yield f"ONNX Runtime runs {len(unfused)} int8 layer(s) in float. The first is {unfused[0]}."
+    if not for_ort:
+        yield f"Error and speed were measured in ONNX Runtime on the CPU, not on {config.target}."
+    sqnr = report["quality"]["sqnr"] if "quality" in report else None
+    if sqnr is not None and sqnr < _POOR_SQNR and "language_model" not in report["quality"]:
+        yield f"The outputs are far from the float model's ({sqnr:.1f} dB). Check it on your task."
+
+
+def advice(report: Report, config: Config) -> Iterator[str]:
+    quality, speed = report.get("quality"), report.get("speed")
+    if quality is None:
+        yield "Error was not measured. Give --data or --eval-data to see it."
+    elif (quality["sqnr"] or 0) < _GOOD_SQNR or not report["passed"]:
+        yield from _for_accuracy(report, config)
+    if speed and speed["speedup"] < _SLOWER and config.target.startswith("ort-"):
+        if config.effective_mode == "weights":
+            yield "Weights alone save size, and time only on short inputs. For speed, try --mode static."
+        elif config.placement == "all":
+            yield "For speed, drop --placement all: some integer kernels cost more than they save."
+
+
+def _for_accuracy(report: Report, config: Config) -> Iterator[str]:
+    ranked = [
+        x for x in report["layers"] if "sensitivity" in x and not x["precision"].startswith("float")
+    ]
+    if ranked:
+        worst = min(ranked, key=lambda layer: layer["sensitivity"])
+        yield (
+            f"The outputs are most sensitive to {worst['name']} ({worst['sensitivity']:.1f} dB with "
+            f"only it quantized). To keep it in float, add {exclude_flag(worst['name'])}"
+        )
+    if config.effort == "fast":
+        yield "For less error at the same speed, drop --effort fast."
+    elif config.min_sqnr is None and ranked:
+        yield "To trade speed for accuracy, set --min-sqnr DB: the fewest layers are raised to meet it."
+    if config.effort == "balanced" and ranked:
+        yield "--effort thorough adds gradient-based rounding, and takes a few times as long."

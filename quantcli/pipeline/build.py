@@ -1,0 +1,135 @@
+"""From a source model, and data or saved statistics, to a recipe."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantcli.arrays import Batch
+from quantcli.calibration.qcal import read_qcal
+from quantcli.calibration.statistics import Statistics
+from quantcli.calibration.watched import watched_tensors
+from quantcli.config import Config
+from quantcli.data.stream import BatchStream
+from quantcli.errors import InputError
+from quantcli.evaluation.error import Metric
+from quantcli.graph.fingerprint import fingerprint
+from quantcli.graph.layers import find_layers
+from quantcli.graph.load import Source
+from quantcli.graph.prepare import prepare
+from quantcli.numerics.blocks import GGML
+from quantcli.pipeline.equalize import equalized
+from quantcli.pipeline.judge import Judge
+from quantcli.pipeline.observe import observe
+from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.reserve import Reserve
+from quantcli.pipeline.search import Outcome, Search
+from quantcli.planning.planner import Planner
+from quantcli.planning.targets import TARGETS
+from quantcli.progress import Progress
+from quantcli.record import Step
+
+_JUDGE_ONE_IN, _FEWEST_TO_SPLIT = 6, 4
+_NEED_SAMPLES = ("clipping", "gptq", "bias-correction", "guard")
+
+
+@dataclass
+class Build:
+    outcome: Outcome
+    reserve: Reserve
+    saved: Statistics | None  # from --calibration
+    learned: bool  # whether the stream's batches shaped the model
+
+
+def build(
+    source: Source,
+    stream: BatchStream | None,
+    config: Config,
+    metric: Metric | None,
+    sets_aside: bool,
+    progress: Progress,
+) -> Build:
+    static = config.effective_mode == "static" or any(
+        rule.precision == "int8" for rule in config.rules
+    )
+    saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
+    if static and stream is None and saved is None:
+        raise InputError(
+            f"{source.path}: static quantization needs ranges. Give samples with --data PATH, saved "
+            "statistics with --calibration FILE or filler with --random N, or use --mode dynamic or "
+            "--mode weights, which need no data."
+        )
+    model = prepare(
+        source, fold=config.effective_mode != "weights" and "folding" not in config.without
+    )
+    searches = stream is not None and _searches(config)
+    reserve = Reserve(sets_aside, config.sample_limit * 1e6 / 4 if searches else 0)
+    batches = reserve.calibration_batches(_shown(stream, progress))
+    observes = stream is not None and saved is None and (static or searches)
+    if observes:
+        names = watched_tensors(model, find_layers(model), TARGETS[config.target].every_operator)
+        tensors = observe(model, names, batches, source.path, config, by_channel=searches)
+    else:
+        tensors = dict(saved.tensors) if saved else {}
+        deque(batches, maxlen=0)
+    recipe = Recipe(Planner(model, tensors, config))
+    if searches:
+        outcome = _search(source, recipe, reserve, config, metric, progress)
+    else:
+        outcome = _without_samples(recipe, config) if _searches(config) else Outcome(recipe)
+    return Build(outcome, reserve, saved, observes or searches)
+
+
+def _searches(config: Config) -> bool:
+    """An exact format leaves nothing to search for, unless a gate may raise some layers."""
+    gated = any(
+        gate is not None for gate in (config.min_sqnr, config.min_agreement, config.min_metric)
+    )
+    return config.effort != "fast" and (gated or config.weights not in (*GGML, "fp16"))
+
+
+def _shown(stream: BatchStream | None, progress: Progress) -> Iterable[Batch]:
+    return () if stream is None else progress(stream, "Calibrating", stream.total)
+
+
+def _saved_statistics(source: Source, path: Path) -> Statistics:
+    statistics = read_qcal(path)
+    if statistics.fingerprint != fingerprint(source.model):
+        raise InputError(
+            f"{path}: holds the statistics of another model, not of {source.path}. Run `quantcli "
+            "calibrate` on this one."
+        )
+    return statistics
+
+
+def _search(
+    source: Source,
+    recipe: Recipe,
+    reserve: Reserve,
+    config: Config,
+    metric: Metric | None,
+    progress: Progress,
+) -> Outcome:
+    kept = reserve.kept
+    judged = max(1, len(kept) // _JUDGE_ONE_IN)
+    split = len(kept) >= _FEWEST_TO_SPLIT
+    judge = Judge(source, kept[:judged] if split else kept, config, metric)
+    return Search(recipe, kept[judged:] if split else kept, judge, config, progress).run()
+
+
+def _without_samples(recipe: Recipe, config: Config) -> Outcome:
+    steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in _NEED_SAMPLES]
+    groups = 0
+    if (
+        recipe.planner.statistics
+        and config.method == "auto"
+        and "equalization" not in config.without
+    ):
+        # A rescaled tensor has only extremes, which suit linear layers but not feature maps.
+        candidate, groups = equalized(recipe, convolutions=False)
+    if not groups:
+        return Outcome(
+            recipe, [Step(name="equalization", outcome="skipped", detail="needs --data"), *steps]
+        )
+    detail = f"{groups} group(s) of tensors rescaled by their channels' extremes; unchecked without --data"
+    return Outcome(candidate, [Step(name="equalization", outcome="kept", detail=detail), *steps])

@@ -1,0 +1,68 @@
+"""Load a written model as its user would, and measure it against the float model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from quantcli.arrays import Batch
+from quantcli.config import Config
+from quantcli.data.filler import random_batches
+from quantcli.errors import InputError
+from quantcli.evaluation.error import Comparison, Metric
+from quantcli.evaluation.kernels import fused_kernels
+from quantcli.evaluation.labels import Labels
+from quantcli.evaluation.latency import measure_speed
+from quantcli.evaluation.layers import describe_layers
+from quantcli.graph.load import Source, load_model
+from quantcli.graph.session import Session
+from quantcli.pipeline.measure import not_compared, run_both
+from quantcli.progress import Progress
+from quantcli.record import LayerInfo, Quality, Size, Speed
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a model is checked on."""
+
+    batches: Iterable[Batch]
+    total: int | None
+    metric: Metric | None
+    labels: Labels | None = None
+    origins: Sequence[str] = ()
+
+
+@dataclass
+class Check:
+    size: Size
+    kernels: dict[str, int]
+    layers: list[LayerInfo]  # as the runtime runs them
+    quality: Quality | None = None
+    speed: Speed | None = None
+    batches: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def check(
+    source: Source, path: Path, verdict: Verdict | None, config: Config, progress: Progress
+) -> Check:
+    """With no verdict batches, only speed is measured, on random inputs."""
+    for _ in progress([path], "Checking the model", 1):
+        written = load_model(path)
+        kernels = fused_kernels(path, f"{source.path}, once quantized", threads=config.threads)
+    size = Size(reference_bytes=source.bytes, bytes=written.bytes)
+    result = Check(size, kernels.counts, describe_layers(written.model, kernels))
+    sessions = Session(source.model, source.path, threads=config.threads), kernels.session
+    if verdict is None:
+        try:
+            result.speed = measure_speed(*sessions, list(random_batches(source.model, 2, config)))
+        except InputError as error:
+            result.warnings.append(f"Speed was not measured: random inputs did not run. {error}")
+        return result
+    comparison, batches = (
+        Comparison(verdict.metric),
+        progress(verdict.batches, "Measuring", verdict.total),
+    )
+    result.quality, kept = run_both(sessions, batches, comparison, verdict.labels, verdict.origins)
+    result.speed, result.batches = measure_speed(*sessions, kept), comparison.batches
+    result.warnings += not_compared(result.quality)
+    return result

@@ -1,0 +1,83 @@
+"""Quantize a model on its way into a session."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from quantcli import __version__
+from quantcli.config import Config
+from quantcli.errors import InputError
+from quantcli.files import PathLike
+from quantcli.graph.load import Source, load_model
+from quantcli.graph.save import save_model
+from quantcli.graph.session import open_runtime
+from quantcli.pipeline.build import build
+from quantcli.pipeline.measure import measuring_inputs, open_metric
+from quantcli.pipeline.quantize import open_data
+from quantcli.progress import silent
+
+
+def load(
+    path: PathLike,
+    config: Config | None = None,
+    *,
+    cache: PathLike | None = None,
+    options: ort.SessionOptions | None = None,
+) -> ort.InferenceSession:
+    """A ready session, with the weights converted as `config` says.
+
+    A config that names no mode, weight type, data or statistics loads the model unchanged. In the
+    `cache` folder the converted model is kept for the next load.
+    """
+    config, path = config or Config(), Path(path)
+    if options is None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = config.threads or 0
+
+    def start(model: ir.Model | Path) -> ort.InferenceSession:
+        return open_runtime(model, str(path), options, config.provider)
+
+    source = load_model(path)
+    if not (
+        config.mode
+        or config.weights
+        or config.calibration
+        or config.data
+        or config.loader
+        or config.random
+    ):
+        if config.rules or config.include or config.exclude:
+            raise InputError(
+                f"{path}: the config chooses layers but no format. Set `weights` or `mode`."
+            )
+        return start(source.model if len(source.files) > 1 else path)
+    if cache is None:
+        return start(_convert(source, config))
+    cached = Path(cache) / f"{_key(source, config)}.onnx"
+    if cached.exists():
+        try:
+            return start(cached)
+        except InputError:
+            pass  # damaged: make it again
+    save_model(_convert(source, config), cached)
+    return start(cached)
+
+
+def _convert(source: Source, config: Config) -> ir.Model:
+    stream = open_data(source, None, config)
+    return build(source, stream, config, open_metric(config), False, silent).outcome.recipe.build()
+
+
+def _key(source: Source, config: Config) -> str:
+    """By content, so that a model replaced under the same name is never taken for the old one."""
+    stream = open_data(source, None, config)
+    files = [*source.files, *measuring_inputs(config), *(stream.files if stream else ())]
+    files += [Path(config.calibration)] if config.calibration else []
+    digest = hashlib.sha256(json.dumps([__version__, config.settings()], sort_keys=True).encode())
+    for file in filter(Path.is_file, files):
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,133 @@
+"""Measure what quantizing one layer, and nothing else, does to the model's outputs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from quantcli.config import Config
+from quantcli.emission import emit
+from quantcli.graph.edit import constant, name_of
+from quantcli.graph.layers import Layer, find_layers, layers_of
+from quantcli.graph.segments import Segment, split
+from quantcli.graph.session import Session
+from quantcli.pipeline.judge import Judge, noise
+from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.shelf import Shelved
+from quantcli.planning.plan import Choice
+from quantcli.progress import Progress
+from quantcli.record import Quality
+
+_SEGMENTS = 12  # a probe starts at its layer's segment, which halves the work
+_MOST_LAYERS = 96  # so that time grows with the graph, and not with its square
+_PASSES = 1.0  # over the calibration batches: what all the probes together may cost...
+_ALWAYS_AFFORDABLE = 2e10  # ...unless they need fewer multiply-adds than this
+_THOROUGH = 4
+_ROWS = 256
+
+
+class Prober:
+    def __init__(
+        self, recipe: Recipe, judge: Judge, calibration_batches: int, config: Config
+    ) -> None:
+        self._recipe, self._judge = recipe, judge
+        self._effort = _THOROUGH if config.effort == "thorough" else 1
+        planner = recipe.planner
+        self.layers = [
+            x for x in planner.layers if recipe.plan.layers[x.key].precision != "float32"
+        ]
+        self._measured: dict[tuple[str, Choice], Quality] = {}
+        counts = [len(list(layers_of(node))) for node in planner.model.graph]
+        self._segments = split(planner.model, counts, math.ceil(sum(counts) / _SEGMENTS))
+        self._places = {
+            layer.key: index
+            for index, s in enumerate(self._segments)
+            for layer in find_layers(s.model)
+        }
+        self._constants = {
+            name_of(v): constant(v) for v in planner.model.graph.outputs if v.is_initializer()
+        }
+        products = sum(map(planner.costs.products, planner.layers))
+        runs = (
+            max(_PASSES * calibration_batches, _ALWAYS_AFFORDABLE / max(products, 1)) * self._effort
+        )
+        probes = min(max(len(self.layers), 1), _MOST_LAYERS * self._effort)
+        batches = judge.batches[: max(1, round(2 * runs / probes))]
+        self._sessions: list[Session] = []
+        self._entries = [self._run_float(batch.load()) for batch in batches]
+
+    def rank(self, progress: Progress) -> dict[str, float]:
+        """The outputs' SQNR for each probed layer. Of many, those with most error of their own go."""
+        choices, chosen = self._recipe.plan.layers, self.layers
+        if len(chosen) > _MOST_LAYERS * self._effort:
+            chosen = sorted(chosen, key=lambda x: -self._own_noise(x, choices[x.key]))
+            chosen = chosen[: _MOST_LAYERS * self._effort]
+        found = {
+            layer.key: self._quality(layer, choices[layer.key])["sqnr"]
+            for layer in progress(chosen, "Ranking layers", len(chosen))
+        }
+        return {key: sqnr for key, sqnr in found.items() if sqnr is not None}
+
+    def was_ranked(self, layer: Layer) -> bool:
+        return (layer.key, self._recipe.plan.layers[layer.key]) in self._measured
+
+    def noise(self, layer: Layer, choice: Choice) -> float:
+        """In the outputs; where those cannot be compared, in the layer's own."""
+        found = noise(self._quality(layer, choice))
+        return min(self._own_noise(layer, choice), 1) if found is None else found
+
+    def _run_float(self, tensors: dict[str, Any]) -> list[Shelved]:
+        """What is alive at the start of each segment."""
+        entries = []
+        for index, segment in enumerate(self._segments):
+            if index == len(self._sessions):
+                segment.type_inputs(tensors)
+                self._sessions.append(self._judge.open(segment.model))
+            entries.append(Shelved(tensors))
+            tensors = _advance(segment, self._sessions[index], tensors)
+        return entries
+
+    def _quality(self, layer: Layer, choice: Choice) -> Quality:
+        if (layer.key, choice) not in self._measured:
+            recipe, start = self._recipe, self._places[layer.key]
+            plan = recipe.planner.alone(layer, choice, recipe.clips)
+            part = emit(
+                self._segments[start].model.clone(),
+                [layer],
+                plan,
+                recipe.rounder,
+                recipe.planner.target,
+            )
+            sessions = [self._judge.open(part), *self._sessions[start + 1 :]]
+
+            def finish(tensors: dict[str, Any]) -> Mapping[str, Any]:
+                for segment, session in zip(self._segments[start:], sessions, strict=True):
+                    tensors = _advance(segment, session, tensors)
+                return self._constants | tensors
+
+            outputs = (finish(entries[start].load()) for entries in self._entries)
+            self._measured[layer.key, choice] = self._judge.compare(outputs)
+        return self._measured[layer.key, choice]
+
+    def _own_noise(self, layer: Layer, choice: Choice) -> float:
+        rounder = self._recipe.rounder
+        if (
+            rounder.samples is None
+            or not rounder.samples.source(layer)
+            or choice.precision == "fp16"
+        ):
+            return 0 if layer.computes else math.inf
+        scale = self._recipe.plan.scales.get(name_of(layer.input or layer.node))
+        affine = scale.affine if scale and choice.precision == "int8" else None
+        rows = rounder.samples.rows(layer, _ROWS)
+        wanted = (rows @ layer.matrix()).astype(np.float64)
+        found = (affine.round_trip(rows) if affine else rows) @ rounder.weight(
+            layer, choice, affine
+        ).values()
+        return float(np.square(found - wanted).sum() / max(np.square(wanted).sum(), 1e-300))
+
+
+def _advance(segment: Segment, session: Session, tensors: dict[str, Any]) -> dict[str, Any]:
+    tensors = tensors | session.run({name: tensors[name] for name in segment.inputs})
+    return {name: value for name, value in tensors.items() if name in segment.survivors}

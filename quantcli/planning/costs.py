@@ -1,0 +1,57 @@
+"""What kernels and conversions cost on a CPU, in float multiply-adds.
+
+The figures are ratios taken from ONNX Runtime on AVX2, where integers gain least. They are
+constants so that the same inputs always give the same model.
+"""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from quantcli.calibration.statistics import TensorStatistics
+from quantcli.config import Precision
+from quantcli.graph.edit import name_of
+from quantcli.graph.flow import integer_results
+from quantcli.graph.layers import Layer
+from quantcli.graph.operators import data_inputs
+
+_INTEGER_PRODUCT = 0.5
+# A depthwise convolution is bound by memory, in float and in integers.
+_DEPTHWISE_FLOAT, _DEPTHWISE_INTEGER = 3.0, 3.0
+_REQUANTIZE = 8.0  # an output value
+_QUANTIZE_ROW, _FIND_RANGE = 4.0, 4.0  # a linear layer's input value
+_ELEMENT_FLOAT, _ELEMENT_INTEGER = 12.0, 8.0
+# Between float and integer feature maps, the layout changes as well as the type.
+_CONVERT = 40.0
+_EXTRA_NODE = 20_000.0
+
+
+class Costs:
+    def __init__(self, statistics: Mapping[str, TensorStatistics]) -> None:
+        self._statistics = statistics
+
+    def size(self, value: ir.Value | None) -> float:
+        tensor = self._statistics.get(name_of(value)) if value is not None else None
+        return tensor.size if tensor else 0.0
+
+    def products(self, layer: Layer) -> float:
+        if layer.kind == "conv":
+            return self.size(integer_results(layer.node)[0]) * layer.fan_in
+        return self.size(layer.input) * layer.outputs
+
+    def layer(self, layer: Layer, precision: Precision) -> float:
+        products = self.products(layer)
+        if precision not in ("int8", "int8-dynamic"):
+            return products * (_DEPTHWISE_FLOAT if layer.depthwise else 1)
+        products_cost = products * (_DEPTHWISE_INTEGER if layer.depthwise else _INTEGER_PRODUCT)
+        if layer.kind == "conv":
+            return products_cost + products / layer.fan_in * _REQUANTIZE
+        per_value = _QUANTIZE_ROW + (_FIND_RANGE if precision == "int8-dynamic" else 0)
+        return products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
+
+    def connector(self, node: ir.Node, integer: bool) -> float:
+        size = max(map(self.size, (*data_inputs(node), *integer_results(node))))
+        return size * (_ELEMENT_INTEGER if integer else _ELEMENT_FLOAT)
+
+    def conversion(self, value: ir.Value) -> float:
+        return self.size(value) * _CONVERT + _EXTRA_NODE

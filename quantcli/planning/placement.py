@@ -1,0 +1,67 @@
+"""Which convolutions, and which nodes between them, should run on integers.
+
+A node's best side depends on its neighbours', since a tensor that crosses sides is converted.
+Two sides with a price for each crossing is a minimum cut, which has an exact answer.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
+from quantcli.graph.flow import integer_results
+from quantcli.graph.operators import data_inputs
+from quantcli.planning.costs import Costs
+
+_INTEGER, _FLOAT = "integer", "float"
+_TOTAL_CAPACITY = 1 << 28  # the solver counts in int32
+
+
+def place(
+    prices: Mapping[ir.Node, tuple[float, float]], readers: Collection[ir.Node], costs: Costs
+) -> tuple[set[ir.Node], float]:
+    """The nodes that go on integers, and the whole price.
+
+    `prices` gives each node's in float and on integers. `readers` take integers in any case.
+    """
+    edges: defaultdict[tuple[Hashable, Hashable], float] = defaultdict(float)
+    makers = {value: node for node in prices for value in integer_results(node)}
+    for node, (in_float, on_integers) in prices.items():
+        edges[_INTEGER, node] += in_float
+        edges[node, _FLOAT] += on_integers
+        for value in data_inputs(node)[: 1 if node.op_type == "Conv" else None]:
+            # One Q serves every integer reader.
+            edges[node, value] = math.inf
+            edges[value, makers.get(value, _FLOAT)] = costs.conversion(value)
+    for value, node in makers.items():
+        sides: list[Hashable] = [_FLOAT] if value.is_graph_output() else []
+        sides += [
+            r if r in prices else _FLOAT
+            for r in value.consumers()
+            if r not in readers and r.op_type != "Shape"
+        ]
+        for side in sides:
+            edges[node, side] += costs.conversion(value)
+    integer = _source_side(edges)
+    price = sum(c for (start, end), c in edges.items() if start in integer and end not in integer)
+    return {node for node in prices if node in integer}, price
+
+
+def _source_side(edges: Mapping[tuple[Hashable, Hashable], float]) -> set[Hashable]:
+    """The smallest side of a minimum cut, so that a tie goes to float."""
+    vertices = list(dict.fromkeys([_INTEGER, _FLOAT, *(end for edge in edges for end in edge)]))
+    number = {vertex: index for index, vertex in enumerate(vertices)}
+    amounts = np.array(list(edges.values()))
+    total = amounts[np.isfinite(amounts)].sum()
+    if not total:
+        return {_INTEGER, *(end for (start, end), c in edges.items() if start == _INTEGER and c)}
+    amounts = np.minimum(amounts / total, 2) * _TOTAL_CAPACITY
+    ends = np.array([[number[start], number[end]] for start, end in edges], np.int32).T
+    capacity = csr_array((amounts.astype(np.int32), tuple(ends)), (len(vertices),) * 2)
+    spare = capacity - maximum_flow(capacity, 0, 1).flow
+    spare.eliminate_zeros()
+    return {vertices[index] for index in breadth_first_order(spare, 0, return_predecessors=False)}

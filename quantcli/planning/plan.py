@@ -1,0 +1,49 @@
+"""What to quantize and how, as plain data with a reason for each choice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from quantcli.config import Precision
+from quantcli.numerics.affine import Affine
+from quantcli.numerics.grid import Limit
+
+BLOCK_PRECISIONS = ("int8-block", "int4", "q4_0", "q4_1", "q8_0")
+INTEGER_INPUTS = ("int8", "int8-dynamic")
+FLOAT_WEIGHTS = ("float32", "fp16")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How one layer is stored and computed."""
+
+    precision: Precision
+    reason: str
+    limit: Limit = "full"
+    per_channel: bool = True
+    block: int = 32
+    pinned: bool = False  # by the user or by necessity: no search may change it
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Where tensors pass through integers. Nodes and tensors are given by name."""
+
+    written: frozenset[str] = frozenset()  # quantized for every reader
+    reads: frozenset[tuple[str, int]] = frozenset()  # a node's input, quantized for it
+    absorbed: frozenset[str] = frozenset()  # clamps that a range replaces
+    # A tensor that takes another's scale and zero point.
+    shares: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scale:
+    affine: Affine
+    method: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    layers: Mapping[str, Choice]  # by Layer.key; a layer that is absent is left alone
+    wiring: Wiring
+    scales: Mapping[str, Scale]  # for every tensor that the wiring quantizes
+    cost: float = 0  # predicted time, in float multiply-adds

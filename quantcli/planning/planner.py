@@ -1,0 +1,134 @@
+"""Join operator rules, the target's profile and the user's rules into a plan."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from quantcli.calibration.statistics import TensorStatistics
+from quantcli.config import Config, Precision
+from quantcli.graph.edit import name_of
+from quantcli.graph.flow import connectors, exact_nodes, integer_results
+from quantcli.graph.layers import Layer, find_layers
+from quantcli.graph.operators import data_inputs
+from quantcli.numerics.affine import Range
+from quantcli.planning.choices import at_precision, first_choice, left_alone
+from quantcli.planning.costs import Costs
+from quantcli.planning.placement import place
+from quantcli.planning.plan import INTEGER_INPUTS, Choice, Plan, Wiring
+from quantcli.planning.scales import Scales
+from quantcli.planning.targets import TARGETS
+
+_DOES_NOT_PAY = "an integer kernel would not pay for its conversions: stored in 8 bits"
+
+
+class Planner:
+    def __init__(
+        self, model: ir.Model, statistics: Mapping[str, TensorStatistics], config: Config
+    ) -> None:
+        self.model, self.statistics, self.config = model, statistics, config
+        self.target = TARGETS[config.target]
+        self.layers = find_layers(model)
+        self.scales = Scales(model, self.layers, statistics, config, self.target)
+        self.costs = Costs(statistics)
+        self._weighs_costs = self.target.ort_cpu and config.placement == "auto"
+        self.sharers: defaultdict[ir.Value, list[Layer]] = defaultdict(list)
+        for layer in self.layers:
+            self.sharers[layer.weight].append(layer)
+        exact, joints = exact_nodes(model), connectors(self.layers)
+        self._choices = {
+            layer.key: self._choose(layer, layer.node in exact) for layer in self.layers
+        }
+        self._connectors = [
+            node
+            for node in model.graph.all_nodes()
+            if node in joints and node not in exact
+            if all(map(self.scales.has_range, (*data_inputs(node), *integer_results(node))))
+        ]
+
+    def plan(
+        self, moves: Mapping[str, Choice] | None = None, clips: Mapping[str, Range] | None = None
+    ) -> Plan:
+        """`moves` overrides layers' choices, and `clips` tensors' ranges."""
+        choices = {**self._choices, **(moves or {})}
+        nodes, cost = self._place(choices)
+        for layer in self.layers:
+            if choices[layer.key].precision == "int8" and layer.node not in nodes:
+                choices[layer.key] = self.moved(
+                    choices[layer.key], layer, "int8-weights", _DOES_NOT_PAY
+                )
+        self._match_sharers(choices)
+        wiring = Wiring()
+        if nodes:
+            ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
+            wiring = self.target.wire(self.model, ordered, self.scales.has_range)
+        return Plan(choices, wiring, self.scales.of(wiring, clips or {}), cost)
+
+    def alone(self, layer: Layer, choice: Choice, clips: Mapping[str, Range]) -> Plan:
+        """A plan that quantizes one layer, and only the tensors that it reads and writes."""
+        if choice.precision != "int8":
+            return Plan({layer.key: choice}, Wiring(), {})
+        whole = self.target.wire(self.model, [layer.node], self.scales.has_range)
+        results = integer_results(layer.node)
+        wiring = Wiring(
+            whole.written & set(map(name_of, results)),
+            frozenset(use for use in whole.reads if use[0] == layer.name),
+            whole.absorbed & {name_of(value.producer() or value) for value in results},
+        )
+        return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips))
+
+    def moved(self, choice: Choice, layer: Layer, precision: Precision, reason: str) -> Choice:
+        return at_precision(choice, layer, precision, self.target, reason)
+
+    def _choose(self, layer: Layer, exact: bool) -> Choice:
+        tied = len({other.kind == "table" for other in self.sharers[layer.weight]}) > 1
+        choice = first_choice(layer, self.config, self.target, tied)
+        if exact and choice.precision != "float32":
+            return left_alone("its result decides a shape, and must stay exact")
+        if choice.precision != "int8":
+            return choice
+        writes = layer.kind == "conv" and (self.target.ort_cpu or self.target.every_operator)
+        for value in (layer.input, *(integer_results(layer.node) if writes else ())):
+            if value is None:
+                return self.moved(choice, layer, "int8-weights", "it has no activation input")
+            if self.scales.has_range(value):
+                continue
+            tensor = self.statistics.get(name_of(value))
+            if tensor is None or not tensor.count:
+                return left_alone(f"calibration never saw a finite value of {name_of(value)!r}")
+            reason = f"{name_of(value)!r} holds mask values or infinities: stored in 8 bits"
+            return self.moved(choice, layer, "int8-weights", reason)
+        return choice
+
+    def _place(self, choices: Mapping[str, Choice]) -> tuple[set[ir.Node], float]:
+        """The nodes that run on integers with calibrated ranges, and the model's cost."""
+        prices: dict[ir.Node, tuple[float, float]] = {}
+        readers, cost = set(), 0.0
+        for layer in self.layers:
+            choice = choices[layer.key]
+            in_float, chosen = (self.costs.layer(layer, p) for p in ("float32", choice.precision))
+            forced = choice.pinned or not self._weighs_costs or not in_float
+            if choice.precision == "int8" and layer.kind == "conv":
+                prices[layer.node] = (math.inf if forced else in_float, chosen)
+            elif choice.precision == "int8" and (forced or chosen < in_float):
+                readers.add(layer.node)
+                cost += chosen
+            else:
+                cost += in_float if choice.precision == "int8" else chosen
+        if not prices:
+            return readers, cost
+        for node in self._connectors:
+            prices[node] = self.costs.connector(node, False), self.costs.connector(node, True)
+        integer, price = place(prices, readers, self.costs)
+        return integer | readers, cost + price
+
+    def _match_sharers(self, choices: dict[str, Choice]) -> None:
+        """Give a shared weight one limit, so that it is stored once."""
+        for layers in self.sharers.values():
+            limits = {choices[layer.key].limit for layer in layers}
+            strictest = next(limit for limit in ("7-bit", "pairs", "full") if limit in limits)
+            for layer in layers:
+                if choices[layer.key].precision in (*INTEGER_INPUTS, "int8-weights"):
+                    choices[layer.key] = replace(choices[layer.key], limit=strictest)  # type: ignore[arg-type]

@@ -1,0 +1,89 @@
+"""The scale and zero point of each tensor that the wiring quantizes."""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from quantcli.calibration.methods import auto_method, choose_range
+from quantcli.calibration.statistics import TensorStatistics
+from quantcli.config import Config, Method
+from quantcli.graph.edit import all_values, constant, is_constant, name_of
+from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
+from quantcli.graph.layers import Layer
+from quantcli.numerics.affine import UNBOUNDED, Range
+from quantcli.planning.choices import rules_for
+from quantcli.planning.plan import Scale, Wiring
+from quantcli.planning.target import Target
+
+
+class Scales:
+    def __init__(
+        self,
+        model: ir.Model,
+        layers: list[Layer],
+        statistics: Mapping[str, TensorStatistics],
+        config: Config,
+        target: Target,
+    ) -> None:
+        self._statistics, self._config, self._target = statistics, config, target
+        self._values = {name_of(value): value for value in all_values(model)}
+        self._nodes = {name_of(node): node for node in model.graph.all_nodes()}
+        self._feature_maps = around_convolutions(layers)
+        self._methods: dict[str, Method] = {}
+        self._forced: dict[str, Range] = {}
+        self._ranges: dict[tuple[str, Method], Range] = {}
+        for layer in layers:
+            for rule in list(rules_for(layer, config))[::-1] if layer.input is not None else ():
+                name = name_of(layer.input or layer.node)
+                self._methods |= {name: rule.method} if rule.method else {}
+                self._forced |= {name: rule.range} if rule.range else {}
+
+    def has_range(self, value: ir.Value) -> bool:
+        tensor = self._statistics.get(name_of(value))
+        return name_of(value) in self._forced or bool(tensor and tensor.count and not tensor.masked)
+
+    def is_set_by_rule(self, name: str) -> bool:
+        return name in self._forced or name in self._methods
+
+    def of(self, wiring: Wiring, clips: Mapping[str, Range]) -> dict[str, Scale]:
+        """`clips` holds ranges that a search chose."""
+        read = (self._nodes[node].inputs[index] for node, index in wiring.reads)
+        groups: dict[str, list[str]] = {}
+        for name in sorted(wiring.written | {name_of(value) for value in read if value}):
+            root = name
+            while root in wiring.shares:
+                root = wiring.shares[root]
+            groups.setdefault(root, []).append(name)
+        scales = {}
+        for root, names in groups.items():
+            scales |= dict.fromkeys(names, self._scale(root, [root, *names], wiring, clips))
+        return scales
+
+    def _scale(
+        self, root: str, names: list[str], wiring: Wiring, clips: Mapping[str, Range]
+    ) -> Scale:
+        value = self._values[root]
+        maker = value.producer()
+        absorbs = maker is not None and name_of(maker) in wiring.absorbed
+        inside = (clamp_bounds(maker) if maker and absorbs else None) or UNBOUNDED
+        if maker is not None and maker.op_type in self._target.fixed:
+            return Scale(self._target.fixed[maker.op_type], "fixed by the target")
+        span, method = self._range(value, names, clips)
+        return Scale(self._target.affine(span, inside), method)
+
+    def _range(
+        self, value: ir.Value, names: list[str], clips: Mapping[str, Range]
+    ) -> tuple[Range, str]:
+        if is_constant(value) and (content := constant(value)) is not None:
+            return (float(content.min()), float(content.max())), "minmax"
+        if forced := next((self._forced[name] for name in names if name in self._forced), None):
+            return forced, "forced by a rule"
+        method = next((self._methods[n] for n in names if n in self._methods), self._config.method)
+        if method == "auto" and names[0] in clips:
+            return clips[names[0]], "output error"
+        if method == "auto":
+            method = auto_method(value in self._feature_maps and not self._target.wide_activations)
+        if (names[0], method) not in self._ranges:
+            tensor, sensitive = self._statistics[names[0]], sensitive_range(value)
+            self._ranges[names[0], method] = choose_range(tensor, method, self._config, sensitive)
+        return self._ranges[names[0], method], method

@@ -1,0 +1,17 @@
+"""OpenVINO: uint8 where a tensor is never negative, else symmetric int8."""
+
+from quantcli.numerics.affine import Affine, Range, asymmetric, symmetric
+from quantcli.planning.target import Target
+from quantcli.planning.wiring import wire_inputs
+
+
+def _affine(span: Range, inside: Range) -> Affine:
+    return asymmetric(span) if span[0] >= 0 else symmetric(span)
+
+
+TARGET = Target(
+    wire=wire_inputs,
+    affine=_affine,
+    # Its kernels saturate without VNNI too, and how they pair inputs is not documented.
+    limit=lambda layer: "full" if layer.depthwise else "7-bit",
+)

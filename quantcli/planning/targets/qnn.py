@@ -1,0 +1,39 @@
+"""Qualcomm's HTP through ONNX Runtime's QNN provider: 16-bit activations around every operator."""
+
+import onnx_ir as ir
+
+from quantcli.graph.interface import input_ports
+from quantcli.numerics.affine import Affine, asymmetric
+from quantcli.planning.target import Target
+from quantcli.planning.wiring import wire_everything
+
+_MIN_WIDTH = 1e-4
+
+
+def _objections(model: ir.Model) -> list[str]:
+    found = []
+    free = [
+        port.name
+        for port in input_ports(model)
+        if port.shape is None or not all(isinstance(size, int) for size in port.shape)
+    ]
+    if free:
+        found.append(
+            f"QNN needs static shapes, and the input {free[0]!r} has a dynamic one. Fix it with "
+            "`python -m onnxruntime.tools.make_dynamic_shape_fixed`."
+        )
+    if any(True for _ in model.graph.subgraphs()):
+        found.append("QNN runs no If, Loop or Scan: those parts will fall back to the CPU.")
+    return found
+
+
+TARGET = Target(
+    wire=wire_everything,
+    affine=lambda span, inside: asymmetric(span, "uint16", inside, _MIN_WIDTH),
+    integer_bias=True,
+    per_channel_linear=False,
+    every_operator=True,
+    wide_activations=True,
+    fixed={"Sigmoid": Affine(1 / 65536, 0, "uint16"), "Tanh": Affine(1 / 32768, 32768, "uint16")},
+    objections=_objections,
+)

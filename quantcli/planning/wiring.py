@@ -1,0 +1,109 @@
+"""Where Q/DQ pairs go, given the nodes that run on integers."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import onnx_ir as ir
+
+from quantcli.graph.edit import is_constant, name_of, producer
+from quantcli.graph.flow import exact_nodes, integer_results, trailing_clamp
+from quantcli.graph.layers import layer_of, layers_of, may_be_float
+from quantcli.graph.operators import data_inputs, operator_of
+from quantcli.planning.plan import Wiring
+
+HasRange = Callable[[ir.Value], bool]
+
+
+def wire_kernels(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
+    """DQ, operator, Q for each node. A linear layer has a kernel that writes floats."""
+    writers = [node for node in nodes if operator_of(node).layer != "linear"]
+    reads = [use for node in nodes for use in _activation_uses(node)]
+    return _around(writers, reads)
+
+
+def wire_inputs(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
+    """Only what layers read: the runtime fuses each Q into the layer before it."""
+    reads = [use for node in nodes if layer_of(node) for use in _activation_uses(node)]
+    quantized = {node.inputs[index] for node, index in reads}
+    convolutions = {node for node in nodes if operator_of(node).layer == "conv"}
+    shares = {}
+    for node in reversed(list(model.graph.all_nodes())):
+        inputs = data_inputs(node)
+        if node.op_type == "Concat" and node.outputs[0] in quantized:
+            if all(map(has_range, inputs)):
+                reads += _activation_uses(node)
+                quantized.update(inputs)
+                shares |= {name_of(value): name_of(node.outputs[0]) for value in inputs}
+        elif node.op_type == "Add":
+            # One operand stays bare, so that the sum fuses into the convolution that makes it.
+            fused = next((v for v in inputs if producer(v, "Conv") in convolutions), None)
+            others = (i for i, v in enumerate(inputs) if v is not fused and has_range(v))
+            reads += [(node, index) for index in others if fused is not None]
+    return Wiring(reads=_named(reads), shares=shares)
+
+
+def wire_everything(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
+    """Every operator whose tensors have ranges, with its constants, but for excluded layers."""
+    chosen, exact = set(nodes), exact_nodes(model)
+    known: set[ir.Value] = set()  # movers' outputs, which take their input's range
+    writers, reads, absorbed = [], [], set()
+    for node in model.graph.all_nodes():
+        operator, weighted = operator_of(node), any(layers_of(node))
+        uses = _activation_uses(node) if weighted else _float_uses(node)
+        inputs = [value for _, index in uses if (value := node.inputs[index]) is not None]
+        ready = all(v in known or has_range(v) or _is_quantizable_constant(v) for v in inputs)
+        if weighted and operator.layer == "table" and has_range(node.outputs[0]):
+            writers.append(node)
+        elif node in exact or node in absorbed or (weighted and node not in chosen):
+            continue
+        elif ready and inputs and operator.integer == "moves" and not is_constant(inputs[0]):
+            known.update(node.outputs)
+            writers.append(node)
+            reads += uses
+        elif ready and inputs and len(node.outputs) == 1 and has_range(integer_results(node)[0]):
+            absorbed.add(trailing_clamp(node.outputs[0]))
+            writers.append(node)
+            reads += uses
+    return _around(writers, reads)
+
+
+def _around(writers: Sequence[ir.Node], reads: Iterable[tuple[ir.Node, int]]) -> Wiring:
+    movers = {node for node in writers if operator_of(node).integer == "moves"}
+    clamps = (trailing_clamp(node.outputs[0]) for node in writers if node not in movers)
+    return Wiring(
+        written=frozenset(name_of(v) for node in writers for v in integer_results(node) if v.name),
+        reads=_named(reads),
+        absorbed=frozenset(name_of(clamp) for clamp in clamps if clamp is not None),
+        shares={
+            name_of(value): name_of(source)
+            for node in movers
+            for value in node.outputs
+            if (source := node.inputs[0]) is not None and not is_constant(source)
+        },
+    )
+
+
+def _activation_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
+    if operator_of(node).layer == "table" and any(layers_of(node)):
+        return []
+    count = 1 if any(layers_of(node)) else len(data_inputs(node))
+    return [(node, index) for index in range(count)]
+
+
+def _float_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
+    """Settings, such as a Clip's bounds or a Resize's scales, are no operands."""
+    operator = operator_of(node)
+    count = operator.data if operator.integer or operator.exact else None
+    operands = enumerate(node.inputs[:count])
+    return [(node, index) for index, value in operands if value is not None and may_be_float(value)]
+
+
+def _is_quantizable_constant(value: ir.Value) -> bool:
+    return (
+        value.const_value is not None
+        and value.const_value.size > 0
+        and bool(abs(value.const_value.numpy()).max() < 1e4)
+    )
+
+
+def _named(uses: Iterable[tuple[ir.Node, int]]) -> frozenset[tuple[str, int]]:
+    return frozenset((name_of(node), index) for node, index in uses)

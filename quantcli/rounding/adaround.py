@@ -1,0 +1,63 @@
+"""Gradient-based rounding (AdaRound, Nagel et al. 2020).
+
+Each weight learns whether to go up or down, so that the layer's output after its activation
+matches the float layer's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantcli.arrays import Array
+from quantcli.numerics.gradients import Activation
+from quantcli.numerics.grid import Grid
+
+_STEPS, _ROWS = 400, 256
+_RATE, _MOMENTUM, _MEMORY = 0.04, 0.9, 0.99
+_PULL = 0.25  # toward whole numbers by the last step, as a share of a step's length
+_HELD_BACK = 8  # every eighth row judges the result
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    rows: Array  # [groups, rows, K], as the quantized layer sees them
+    wanted: Array  # [groups, rows, N]: the float layer's output, after the activation
+    bias: Array  # [groups, 1, N]
+    activation: Activation
+
+    def errors(self, weight: Array, chosen: Array) -> Array:
+        """The squared error of each output channel."""
+        output = self.activation.forward(self.rows[:, chosen] @ weight + self.bias)
+        return np.square(output - self.wanted[:, chosen]).sum(1, keepdims=True)
+
+    def gradient(self, weight: Array, chosen: Array) -> Array:
+        """Of half the squared error, at the weight."""
+        rows = self.rows[:, chosen]
+        before = rows @ weight + self.bias
+        after = self.activation.forward(before)
+        return rows.transpose(0, 2, 1) @ self.activation.backward(
+            before, after, after - self.wanted[:, chosen]
+        )
+
+
+def refine(start: Array, positions: Array, grid: Grid, problem: Reconstruction, seed: int) -> Array:
+    """Improve on the integers `start`. A channel that does worse on held-back rows keeps them."""
+    everything = np.arange(problem.rows.shape[1])
+    held, training = everything[::_HELD_BACK], np.delete(everything, slice(0, None, _HELD_BACK))
+    if not len(training):
+        return start
+    random, (scale, _) = np.random.default_rng(seed), grid.expanded(start.shape[1])
+    floor = np.floor(positions).clip(grid.low, grid.high - 1)
+    share = (positions - floor).clip(0, 1)  # of the step up
+    velocity, energy = np.zeros_like(share), np.zeros_like(share[:, :1])
+    for step in range(1, _STEPS + 1):
+        chosen = random.choice(training, min(_ROWS, len(training)), replace=False)
+        gradient = problem.gradient(grid.values(floor + share), chosen) * scale
+        velocity += (1 - _MOMENTUM) * (gradient - velocity)
+        energy += (1 - _MEMORY) * (np.square(gradient).mean(1, keepdims=True) - energy)
+        length = np.sqrt(energy / (1 - _MEMORY**step)) + np.float32(1e-30)
+        pull = np.float32(_PULL * 8 * (step / _STEPS) ** 2) * (share - 0.5)
+        share = (share + _RATE * (pull - velocity / length)).clip(0, 1)
+    learned = grid.legal(floor + np.rint(share))
+    better = problem.errors(grid.values(learned), held) < problem.errors(grid.values(start), held)
+    return np.where(better, learned, start)

@@ -1,0 +1,55 @@
+"""Choose a tensor's range by the error that it causes in the outputs of the layers that read it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from quantcli.arrays import Array
+from quantcli.calibration.samples import Samples
+from quantcli.graph.layers import Layer
+from quantcli.numerics.affine import Range
+
+_SHARES = np.geomspace(1, 0.25, 13)  # of each extreme
+_SKETCH = 64  # random mixes of the output channels, which keep the error's size
+
+
+def best_range(span: Range, layers: Sequence[Layer], samples: Samples, seed: int) -> Range:
+    """Each layer's error counts relative to its own output."""
+    lows, highs = min(span[0], 0) * _SHARES, max(span[1], 0) * _SHARES
+    steps = (highs - lows[:, None]) / 255
+    error = np.zeros(steps.shape)
+    for layer in layers:
+        rows, weight = samples.rows(layer), _sketch(layer.matrix(), seed)
+        signal = np.square(rows[:, ::8] @ weight, dtype=np.float64).sum((0, 2)).mean()
+        # Zero is exact, so only the other values carry rounding noise.
+        exposure = ((rows[:, ::8] != 0).mean(1) * np.square(weight, dtype=np.float64).sum(2)).sum()
+        below, above = _clipping(rows, weight, lows, -1), _clipping(rows, weight, highs, 1)
+        error += (steps**2 / 12 * exposure + below[:, None] + above) / max(signal, 1e-300)
+    low, high = np.unravel_index(error.argmin(), error.shape)
+    return float(lows[low]), float(highs[high])
+
+
+def _sketch(weight: Array, seed: int) -> Array:
+    if weight.shape[2] <= _SKETCH:
+        return weight
+    return weight @ np.random.default_rng(seed).standard_normal(
+        (weight.shape[2], _SKETCH), np.float32
+    )
+
+
+def _clipping(rows: Array, weight: Array, limits: Array, sign: int) -> Array:
+    """The output's squared error a row, for each limit. Few values pass it, so they go sparse."""
+    groups, count, inputs = rows.shape
+    if not limits[0]:
+        return np.zeros(len(limits))
+    flat = rows.reshape(-1)
+    places = np.flatnonzero(flat > limits[-1] if sign > 0 else flat < limits[-1])
+    values, errors = sign * flat[places], []
+    for limit in sign * limits[::-1]:
+        places, values = places[values > limit], values[values > limit]
+        row, column = np.divmod(places, inputs)
+        entries = (values - np.float32(limit), (row, row // count * inputs + column))
+        excess = csr_array(entries, (groups * count, groups * inputs))
+        errors.append(np.square(excess @ weight.reshape(groups * inputs, -1)).sum(dtype=np.float64))
+    return np.array(errors[::-1]) / count
