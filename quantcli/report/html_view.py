@@ -14,7 +14,7 @@ from quantcli.report import json_view, rankings, tables, text, verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")
-_LAYERS_AT_A_TIME = 100  # laying out thousands of rows takes a browser seconds
+_LAYERS_AT_FIRST = 20  # laying out thousands of rows takes a browser seconds
 
 
 def render(report: Report) -> str:
@@ -45,7 +45,7 @@ def render(report: Report) -> str:
         is_float=tables.is_float,
         tables_before=list(filter(None, before)),
         tables_after=list(filter(None, after)),
-        layers_at_a_time=_LAYERS_AT_A_TIME,
+        layers_at_first=_LAYERS_AT_FIRST,
         tensor_numbers={name: number for number, name in enumerate(report.get("tensors", {}))},
         tensor_data=_script_data(_tensors(report)),
         settings=_settings(report),

@@ -16,7 +16,7 @@ def test_the_script_passes_a_good_model_and_fails_a_bad_one(monkeypatch):
         monkeypatch.setenv("MIN_SQNR", limit)
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == (0 if passed else 1), done.stderr
-        assert (out / "model.onnx").exists() == passed
+        assert (out / "int8.onnx").exists() == passed
         assert valid_report((out / "report.json").read_text())["passed"] == passed
         assert Path("summary.md").read_bytes().endswith((out / "report.md").read_bytes())
     assert "See build/quantized/report.html" in done.stderr

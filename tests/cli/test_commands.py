@@ -38,10 +38,10 @@ def test_every_view_of_a_command(cli, report_of, line, key, summary):
     assert summary in cli(line).out
 
 
-def test_shards_are_merged_inspected_and_quantized(cli, report_of):
-    for shard in (1, 2):
-        report_of(f"calibrate model.onnx --data calib --shard {shard}/2 -o {shard}.qcal")
-    assert report_of("merge 1.qcal 2.qcal -o all.qcal")["tensors"]["x"]["batches"] == 12
+def test_statistics_are_merged_inspected_and_quantized(cli, report_of):
+    for part in (0, 1):
+        report_of(f"calibrate model.onnx --data calib/{part}*.npz -o {part}.qcal")
+    assert report_of("merge 0.qcal 1.qcal -o all.qcal")["tensors"]["x"]["batches"] == 12
     assert Path("all.calibration.html").exists()
     assert report_of("inspect all.qcal")["statistics"]["batches"] == 12
     assert re.search(r"Tensor +Min +Max +Range +Clipped", cli("inspect all.qcal").out)

@@ -95,6 +95,7 @@ def test_a_signal_unwinds_and_leaves_nothing_behind(project, monkeypatch, stop):
         "        print('unwound')\n"
     )
     monkeypatch.setenv("TMPDIR", str(project))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")  # or it leaves a file of its own there
     before = set(project.iterdir())
     with subprocess.Popen(
         ["quantcli", *QUANTIZE.split(), "--metric", "slow.py:score"],

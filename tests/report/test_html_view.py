@@ -111,10 +111,10 @@ def test_two_thousand_tensors_stay_quick_and_within_reach(show):
     report = quantization(names)
     start = time.monotonic()
     page = show(report)
-    assert visible_layers(page) == names[:100]
+    assert visible_layers(page) == names[:20]
     assert page.locator(".cards article").count() == 12
     page.locator("#layers .more").click()
-    assert visible_layers(page) == names[:200]
+    assert visible_layers(page) == names[:220]
     page.locator("th button", has_text="SQNR alone").click()
     assert visible_layers(page)[0] == names[-1]
     page.locator("#tensors select").select_option("clipped")

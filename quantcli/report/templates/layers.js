@@ -1,13 +1,15 @@
+const ROWS_AT_A_TIME = 200;
+
 function enableLayerTable(section) {
   const body = section.querySelector("tbody");
   const rows = [...body.rows];
   const search = section.querySelector("input");
   const precision = section.querySelector("select");
-  const step = Number(section.dataset.step);
+  const first = Number(section.dataset.first);
   const textOf = (row) =>
     [...row.querySelectorAll("td:not(.number, .actions)")].map((cell) => cell.textContent);
   const texts = new Map(rows.map((row) => [row, textOf(row).join(" ").toLowerCase()]));
-  let limit = step;
+  let limit = first;
 
   function show(count) {
     limit = count;
@@ -19,7 +21,7 @@ function enableLayerTable(section) {
         words.every((word) => texts.get(row).includes(word));
       row.hidden = !wanted || ++matches > limit;
     }
-    showCount(section, Math.min(matches, limit), matches, step);
+    showCount(section, Math.min(matches, limit), matches, ROWS_AT_A_TIME);
   }
 
   function sortBy(header) {
@@ -39,13 +41,13 @@ function enableLayerTable(section) {
     show(limit);
   }
 
-  search.addEventListener("input", () => show(step));
-  precision.addEventListener("change", () => show(step));
-  section.querySelector(".more").addEventListener("click", () => show(limit + step));
+  search.addEventListener("input", () => show(first));
+  precision.addEventListener("change", () => show(first));
+  section.querySelector(".more").addEventListener("click", () => show(limit + ROWS_AT_A_TIME));
   for (const button of section.querySelectorAll("th button")) {
     button.addEventListener("click", () => sortBy(button.parentElement));
   }
-  show(step);
+  show(first);
 }
 
 document.querySelectorAll("#layers").forEach(enableLayerTable);

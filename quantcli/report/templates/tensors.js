@@ -6,7 +6,7 @@ function describeTensor(tensor) {
   const method = tensor.method ? ` (${tensor.method})` : "";
   return [
     ["Seen", tensor.min == null ? "no finite value" : span(tensor.min, tensor.max)],
-    ["Range", tensor.range && span(...tensor.range) + method],
+    ["Range", tensor.range ? span(...tensor.range) + method : "none chosen"],
     ["Clipped", tensor.clipped != null && formatShare(tensor.clipped)],
     ["Scale", tensor.scale != null && `${format(tensor.scale)}, zero point ${tensor.zero_point ?? 0}`],
     ["Batches", tensor.batches.toLocaleString("en")],
@@ -25,7 +25,7 @@ function enableTensorCards(section) {
   const order = section.querySelector("select");
   const more = section.querySelector(".more");
   const weights = {
-    graph: () => 0,
+    ranged: (tensor) => (tensor.range ? 1 : 0),
     clipped: (tensor) => tensor.clipped ?? -1,
     width: (tensor) => tensor.max - tensor.min,
   };
@@ -35,6 +35,7 @@ function enableTensorCards(section) {
     const shown = cards.childElementCount;
     for (const tensor of chosen.slice(shown, shown + count)) {
       const card = template.cloneNode(true);
+      card.classList.toggle("unranged", !tensor.range);
       card.querySelector("h3").textContent = tensor.name;
       for (const [label, value] of describeTensor(tensor)) {
         card.querySelector("dl").append(element("dt", label), element("dd", value));
