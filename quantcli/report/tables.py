@@ -81,6 +81,13 @@ def steps(report: Report) -> Table:
     return Table("Steps tried", columns, rows, note)
 
 
+def layers(report: Report) -> Table:
+    """The names that --include, --exclude and rules are searched in."""
+    columns = [Column("Layer", "name"), Column("Weight", "name"), Column("Precision", "tag")]
+    rows = [[x["name"], x["weight"], x["precision"]] for x in report.get("layers", [])]
+    return Table("Layers", columns, rows)
+
+
 def float_layers(report: Report) -> Table:
     columns = [Column("Layer", "name"), Column("Op", "name"), Column("Reason")]
     left = sorted(filter(is_float, report.get("layers", [])), key=lambda x: -x["parameters"])

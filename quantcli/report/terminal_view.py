@@ -59,7 +59,12 @@ def _tables(report: Report) -> list[Table]:
         case "bench":
             return [tables.latency(report), *tables.operator_times(report)]
         case "inspect":
-            return [*tables.structure(report), tables.kernels(report), tables.ranges(report)]
+            return [
+                *tables.structure(report),
+                tables.layers(report),
+                tables.kernels(report),
+                tables.ranges(report),
+            ]
     return []
 
 

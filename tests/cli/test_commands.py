@@ -48,6 +48,10 @@ def test_statistics_are_merged_inspected_and_quantized(cli, report_of):
     assert report_of(f"{QUANTIZE} --calibration all.qcal")["output"] == "out.onnx"
 
 
+def test_inspect_lists_the_names_that_patterns_match(cli):
+    assert re.search(r"middle +w2 +float32", cli("inspect model.onnx").out)
+
+
 def test_quantize_scores_labels_on_the_evaluation_data(cli):
     Path("labels.txt").write_text("1\n" * 24)
     status, out, _ = cli(f"{QUANTIZE} --data calib --eval-data calib --labels labels.txt")
