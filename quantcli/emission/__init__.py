@@ -24,6 +24,6 @@ def emit(
     for layer in layers:
         if layer.key in plan.layers:
             writer.write(layer, copies[layer.key])
-    wire(editor, plan)
+    wire(editor, plan, target)
     finish(editor, plan, copies.values(), target)
     return model

@@ -3,36 +3,60 @@
 import numpy as np
 import onnx_ir as ir
 
+from quantcli.arrays import Array
 from quantcli.graph.edit import Editor, absorb, constant, name_of
-from quantcli.graph.operators import CONTRIB
+from quantcli.graph.operators import CONTRIB, operator_of
 from quantcli.graph.prepare.opset import opset_of
-from quantcli.numerics.affine import Affine
+from quantcli.numerics.affine import UNBOUNDED, Affine, asymmetric
 from quantcli.planning.plan import Plan
+from quantcli.planning.target import Target
 
 _SIXTEEN_BIT_OPSET = 21
+_GAIN, _SHIFT = 1, 2  # a normalization's inputs
 
 
-def wire(editor: Editor, plan: Plan) -> None:
+def wire(editor: Editor, plan: Plan, target: Target) -> None:
     wiring, pairs = plan.wiring, _Pairs(editor)
-    nodes = list(editor.model.graph.all_nodes())
-    for node in nodes:
+    for node in list(editor.model.graph.all_nodes()):
         if name_of(node) in wiring.absorbed and (source := node.inputs[0]) is not None:
             absorb(source.producer() or node, source, node)
-    ready: dict[tuple[str, ir.Graph | None], ir.Value] = {}
-    for node in (node for node in nodes if node.graph is not None):
+    ready: dict[tuple[str, Affine, ir.Graph | None], ir.Value] = {}
+    for node in list(editor.model.graph.all_nodes()):
+        affines: list[Affine] = []
         for index, value in enumerate(node.inputs):
-            if value is not None and (name_of(node), index) in wiring.reads:
-                # The runtime fuses a DQ only with a node of its own graph.
-                key = name_of(value), node.graph
-                if key not in ready:
-                    chain = pairs.make(value, plan.scales[key[0]].affine)
-                    node.prepend(chain)
-                    ready[key] = chain[-1].outputs[0]
-                node.replace_input_with(index, ready[key])
+            if value is None or (name_of(node), index) not in wiring.reads:
+                continue
+            content = constant(value)
+            affines.append(
+                plan.scales[name_of(value)].affine
+                if content is None
+                else _constant_affine(content, node, affines, target)
+            )
+            # The runtime fuses a DQ only with a node of its own graph.
+            key = name_of(value), affines[-1], node.graph
+            if key not in ready:
+                chain = pairs.make(value, affines[-1])
+                node.prepend(chain)
+                ready[key] = chain[-1].outputs[0]
+            node.replace_input_with(index, ready[key])
         for value in node.outputs:
             if (name := name_of(value)) in wiring.written:
-                chain = pairs.make(value, plan.scales[name].affine)
-                ready[name, node.graph] = editor.follow(value, chain, "float")
+                affine = plan.scales[name].affine
+                chain = pairs.make(value, affine)
+                ready[name, affine, node.graph] = editor.follow(value, chain, "float")
+
+
+def _constant_affine(
+    content: Array, node: ir.Node, earlier: list[Affine], target: Target
+) -> Affine:
+    """`earlier` has the node's other inputs. A normalization's gain and shift act as a layer's."""
+    span = float(content.min()), float(content.max())
+    if operator_of(node).gain_axis is not None and len(earlier) == _GAIN:
+        return asymmetric(span)
+    if operator_of(node).gain_axis is not None and len(earlier) == _SHIFT:
+        least = max(map(abs, span)) / 2**30
+        return Affine(max(earlier[0].scale * earlier[1].scale, least), 0, "int32")
+    return target.affine(span, UNBOUNDED)
 
 
 class _Pairs:
@@ -41,23 +65,21 @@ class _Pairs:
         self._parameters: dict[Affine, list[ir.Value]] = {}
 
     def make(self, value: ir.Value, affine: Affine) -> list[ir.Node]:
+        """Q and DQ; for a constant, a DQ of its integers."""
         editor, name = self._editor, name_of(value)
         if affine not in self._parameters:
             self._parameters[affine] = [
                 editor.constant(f"{name}_scale", np.float32(affine.scale)),
                 editor.constant(f"{name}_zero", np.array(affine.zero_point, affine.dtype)),
             ]
-        parameters = self._parameters[affine]
         contrib = affine.dtype == "uint16" and opset_of(editor.model) < _SIXTEEN_BIT_OPSET
         domain = f"{CONTRIB}." if contrib else ""
+
+        def step(op: str, source: ir.Value, suffix: str) -> ir.Node:
+            return editor.make(domain + op, [source, *self._parameters[affine]], f"{name}_{suffix}")
+
         if (content := constant(value)) is not None:
-            chain, integers = [], editor.constant(f"{name}_quantized", affine.quantize(content))
-        else:
-            chain = [
-                editor.make(f"{domain}QuantizeLinear", [value, *parameters], f"{name}_quantized")
-            ]
-            integers = chain[0].outputs[0]
-        back = editor.make(
-            f"{domain}DequantizeLinear", [integers, *parameters], f"{name}_dequantized"
-        )
-        return [*chain, back]
+            integers = editor.constant(f"{name}_quantized", affine.quantize(content))
+            return [step("DequantizeLinear", integers, "dequantized")]
+        there = step("QuantizeLinear", value, "quantized")
+        return [there, step("DequantizeLinear", there.outputs[0], "dequantized")]

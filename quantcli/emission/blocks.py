@@ -10,12 +10,14 @@ from quantcli.emission.products import replace_product
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import CONTRIB
+from quantcli.graph.prepare.opset import opset_of
 from quantcli.graph.storage import row_chunks, spill
 from quantcli.numerics.blocks import BITS, as_half, pack_nibbles
 from quantcli.planning.plan import Choice
 from quantcli.rounding.rounded import Rounded
 
 _FLOAT = ir.DataType.FLOAT
+_ALLOW_ZERO_OPSET = 14
 _INT8_COMPUTE = 4  # MatMulNBits quantizes each block of its input as it runs
 
 
@@ -56,12 +58,15 @@ class BlockWriter:
 
     def _write_product(self, layer: Layer, choice: Choice, packed: _Packed) -> None:
         editor, node = self._editor, layer.node
-        scales = editor.before(
-            node, "Cast", [packed.scales], f"{name_of(packed.scales)}_fp32", to=_FLOAT
-        )
+        data, scales = packed.data, packed.scales
+        if scales.dtype != _FLOAT:
+            scales = editor.before(node, "Cast", [scales], f"{name_of(scales)}_fp32", to=_FLOAT)
+            # A session without optimizations leaves the Cast, and the kernel then gives zeros
+            # unless its weights are no constant either. Any other session removes both nodes.
+            data = editor.before(node, "Identity", [data], f"{name_of(data)}_read")
         product = editor.make(
             f"{CONTRIB}.MatMulNBits",
-            [node.inputs[0], packed.data, scales, *filter(None, [packed.zeros])],
+            [node.inputs[0], data, scales, *filter(None, [packed.zeros])],
             f"{name_of(node.outputs[0])}_blocks",
             K=layer.fan_in,
             N=layer.outputs,
@@ -108,5 +113,6 @@ class BlockWriter:
             "Mul", step("Sub", rows, zeros), step("Reshape", scales, np.array([-1, blocks, 1]))
         )
         shape = step("Concat", step("Shape", ids), np.array([layer.fan_in]), axis=0)
-        step("Reshape", first(rows, blocks * choice.block, layer.fan_in), shape)
+        empty_ids = {"allowzero": 1} if opset_of(editor.model) >= _ALLOW_ZERO_OPSET else {}
+        step("Reshape", first(rows, blocks * choice.block, layer.fan_in), shape, **empty_ids)
         replace_product(editor, node, chain)

@@ -1,4 +1,4 @@
-"""Weights with a scale for each output channel: behind a DQ, on a dynamic kernel, or only stored."""
+"""Weights with a scale for each output channel: behind a DQ, on a dynamic kernel, or stored."""
 
 import numpy as np
 import onnx_ir as ir
@@ -13,15 +13,21 @@ _FLOAT = ir.DataType.FLOAT
 
 
 class ChannelWriter:
-    def __init__(self, editor: Editor) -> None:
-        self._editor = editor
-        self._stored: dict[Rounded, ir.Value] = {}
+    """Unless it `shares_across_graphs`, a subgraph gets weights of its own.
+
+    ONNX Runtime fails to load a float MatMul whose DQ reads weights from an outer graph.
+    """
+
+    def __init__(self, editor: Editor, shares_across_graphs: bool) -> None:
+        self._editor, self._shares_across_graphs = editor, shares_across_graphs
+        self._stored: dict[tuple[Rounded, ir.Graph | None], ir.Value] = {}
         self._dynamic: dict[tuple[ir.Value | None, ir.Graph | None], ir.Node] = {}
 
     def write_dequantized(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
         axis = 1 - layer.axis if layer.transposed else layer.axis
         name, scale = name_of(layer.weight), self._scale(layer, choice, rounded)
-        zero = self._editor.constant(f"{name}_zero", np.zeros(list(scale.shape or ()), np.int8))
+        zeros = np.zeros(layer.outputs if choice.per_channel else (), np.int8)
+        zero = self._editor.constant(f"{name}_zero", zeros, self._home(layer))
         inputs = [self._integers(layer, rounded, layer.transposed), scale, zero]
         per_axis = {"axis": axis} if choice.per_channel else {}
         weight = self._editor.before(
@@ -68,21 +74,22 @@ class ChannelWriter:
         result = editor.make("Mul", [wide.outputs[0], scales.outputs[0]], f"{name}_scaled")
         replace_product(editor, node, [product, scales, wide, result])
 
+    def _home(self, layer: Layer) -> ir.Graph | None:
+        return None if self._shares_across_graphs else layer.node.graph
+
     def _scale(self, layer: Layer, choice: Choice, rounded: Rounded) -> ir.Value:
-        scale = rounded.grid.scale.ravel()
-        return self._editor.constant(
-            f"{name_of(layer.weight)}_scale", scale if choice.per_channel else scale[0]
-        )
+        scales = rounded.grid.scale.ravel()
+        scale = scales if choice.per_channel else scales[0]
+        return self._editor.constant(f"{name_of(layer.weight)}_scale", scale, self._home(layer))
 
     def _integers(self, layer: Layer, rounded: Rounded, transposed: bool) -> ir.Value:
         """Stored once, in the source weight's layout."""
-        name = f"{name_of(layer.weight)}_int8"
-        if rounded not in self._stored:
+        name, home = f"{name_of(layer.weight)}_int8", self._home(layer)
+        if (rounded, home) not in self._stored:
             as_rows = layer.axis == 0 and len(layer.shape) == 2
             content = rounded.rows if as_rows else layer.from_matrix(rounded.integers())
-            self._stored[rounded] = self._editor.constant(name, content)
+            self._stored[rounded, home] = self._editor.constant(name, content, home)
+        stored = self._stored[rounded, home]
         if not transposed:
-            return self._stored[rounded]
-        return self._editor.before(
-            layer.node, "Transpose", [self._stored[rounded]], f"{name}_T", perm=[1, 0]
-        )
+            return stored
+        return self._editor.before(layer.node, "Transpose", [stored], f"{name}_T", perm=[1, 0])

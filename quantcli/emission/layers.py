@@ -1,15 +1,15 @@
 """Rewrite one layer for its precision."""
 
 import numpy as np
-import onnx_ir as ir
 
 from quantcli.arrays import Array
+from quantcli.emission.barriers import may_become_gemm
 from quantcli.emission.blocks import BlockWriter
 from quantcli.emission.channels import ChannelWriter
+from quantcli.emission.halves import HalfWriter
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
-from quantcli.graph.storage import converted
-from quantcli.planning.plan import BLOCK_PRECISIONS, Choice, Plan
+from quantcli.planning.plan import BLOCK_PRECISIONS, FLOAT_WEIGHTS, Choice, Plan
 from quantcli.planning.target import Target
 from quantcli.rounding.rounded import Rounded
 from quantcli.rounding.rounder import Rounder
@@ -20,17 +20,18 @@ _LARGEST_BIAS = 2**30  # half of int32; the products need the rest
 class LayerWriter:
     def __init__(self, editor: Editor, plan: Plan, rounder: Rounder, target: Target) -> None:
         self._editor, self._plan, self._rounder, self._target = editor, plan, rounder, target
-        self._channels, self._blocks = ChannelWriter(editor), BlockWriter(editor)
+        self._channels = ChannelWriter(editor, shares_across_graphs=target.ort_cpu)
+        self._blocks, self._halves = BlockWriter(editor), HalfWriter(editor)
 
     def write(self, source: Layer, layer: Layer) -> None:
         """`layer` is the copy of `source` in the model that is being written."""
         choice = self._plan.layers[source.key]
         if choice.precision == "fp16":
-            store_as_half(self._editor, layer.weight, layer.tensor)
-        if choice.precision in ("float32", "fp16"):
+            self._halves.write(layer)
+        if choice.precision in FLOAT_WEIGHTS:
             return
-        static = choice.precision == "int8" and source.input is not None
-        affine = self._plan.scales[name_of(source.input or source.node)].affine if static else None
+        static_input = source.input if choice.precision == "int8" else None
+        affine = self._plan.scales[name_of(static_input)].affine if static_input else None
         rounded = self._rounder.weight(source, choice, affine)
         bias = self._rounder.bias(source, rounded, affine)
         if affine and bias is not None and self._needs_integer_bias(layer):
@@ -47,16 +48,10 @@ class LayerWriter:
             self._channels.write_stored(layer, choice, rounded)
 
     def _needs_integer_bias(self, layer: Layer) -> bool:
-        """The runtime makes a Gemm of MatMul and Add if it can, and a float bias keeps that in float."""
+        """A float bias would keep a Gemm in float, also one that the runtime makes itself."""
         if layer.node.op_type != "MatMul":
             return self._target.integer_bias
-        shape = layer.input.shape if layer.input is not None else None
-        never_gemm = shape is not None and len(shape) > 2 and not shape.is_static()
-        return self._target.ort_cpu and not (never_gemm and self._has_free_dimensions())
-
-    def _has_free_dimensions(self) -> bool:
-        shapes = (value.shape for value in self._editor.model.graph.inputs)
-        return any(shape is None or not shape.is_static() for shape in shapes)
+        return self._target.ort_cpu and may_become_gemm(self._editor.model, layer.node)
 
     def _write_integer_bias(
         self, layer: Layer, choice: Choice, rounded: Rounded, bias: Array, input_scale: float
@@ -77,15 +72,3 @@ class LayerWriter:
             index, editor.before(node, "DequantizeLinear", [integers, scales], name, axis=0)
         )
         return rounded
-
-
-def store_as_half(editor: Editor, weight: ir.Value, tensor: ir.TensorProtocol) -> None:
-    """Keep an initializer in float16 behind a Cast, which the runtime folds as it loads."""
-    if not weight.uses() or not isinstance(weight.graph, ir.Graph):
-        return
-    half = editor.constant(f"{name_of(weight)}_fp16", converted(tensor, ir.DataType.FLOAT16))
-    wide = editor.before(
-        weight.graph[0], "Cast", [half], f"{name_of(weight)}_fp32", to=ir.DataType.FLOAT
-    )
-    for node, index in list(weight.uses()):
-        node.replace_input_with(index, wide)

@@ -154,7 +154,7 @@ class Editor:
         new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
 
     def follow(self, value: ir.Value, nodes: Sequence[ir.Node], suffix: str) -> ir.Value:
-        """Insert a chain of nodes that starts at `value`. Its end takes over the name and readers."""
+        """Insert a chain of nodes after `value`. Its end takes over the name and readers."""
         end, maker = nodes[-1].outputs[0], value.producer()
         assert maker is not None
         maker.append(nodes)

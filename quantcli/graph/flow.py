@@ -25,14 +25,16 @@ def clamp_bounds(node: ir.Node) -> Range | None:
 
 def trailing_clamp(value: ir.Value) -> ir.Node | None:
     """The clamp that alone reads `value`, and that its maker's output range can replace."""
-    reader = sole_reader(value)
+    maker, reader = value.producer(), sole_reader(value)
+    if maker is not None and operator_of(maker).bounded:
+        return None
     return reader if reader is not None and clamp_bounds(reader) else None
 
 
 def integer_results(node: ir.Node) -> list[ir.Value]:
     """The tensors that are quantized when `node` runs on integers and writes integers."""
     if operator_of(node).integer == "moves":
-        return list(node.outputs)
+        return list(node.outputs if node.op_type == "Split" else node.outputs[:1])
     return [(trailing_clamp(node.outputs[0]) or node).outputs[0]]
 
 
@@ -45,7 +47,7 @@ def sensitive_range(value: ir.Value) -> Range:
 
 
 def exact_nodes(model: ir.Model) -> set[ir.Node]:
-    """The nodes whose results decide a shape."""
+    """The nodes whose results decide a shape, or are an exponent."""
     seeds = (
         value.producer()
         for node in model.graph.all_nodes()
@@ -99,10 +101,19 @@ def keeps_channels(node: ir.Node, axis: int) -> bool:
     return operator.keeps_channels and (axis == 1 or not operator.spatial)
 
 
+def is_wrong_on_integers(node: ir.Node) -> bool:
+    """Whether it has a setting that its integer kernel lacks or gets wrong."""
+    settings = node.attributes
+    if node.op_type == "AveragePool":
+        overhangs = settings.get_int("ceil_mode") and settings.get_int("count_include_pad")
+        return bool(overhangs) or "dilations" in settings
+    if node.op_type == "Resize":
+        return settings.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return node.op_type == "MaxPool" and len(node.outputs) > 1
+
+
 def _connects(node: ir.Node) -> bool:
-    if operator_of(node).integer in (None, "clamps") or (
-        any(node.outputs[1:]) and node.op_type != "Split"
-    ):
+    if operator_of(node).integer in (None, "clamps") or is_wrong_on_integers(node):
         return False
     if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest":
         return False

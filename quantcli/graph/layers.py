@@ -196,12 +196,8 @@ class Layer:
 
 def may_be_float(value: ir.Value) -> bool:
     """True for float tensors, and for those whose type nothing could infer."""
-    if value.type is None:
-        return True
-    return isinstance(value.type, ir.TensorType) and value.dtype in (
-        ir.DataType.FLOAT,
-        ir.DataType.FLOAT16,
-    )
+    floats = ir.DataType.FLOAT, ir.DataType.FLOAT16
+    return value.type is None or (isinstance(value.type, ir.TensorType) and value.dtype in floats)
 
 
 def find_layers(model: ir.Model) -> list[Layer]:
@@ -223,15 +219,24 @@ def layers_of(node: ir.Node) -> Iterator[Layer]:
         read = node.inputs[slot] if slot < len(node.inputs) else None
         weight = _behind_transpose(read)
         tensor = weight.const_value if weight is not None else None
-        if weight is None or tensor is None or tensor.dtype != ir.DataType.FLOAT or not tensor.size:
+        if weight is None or tensor is None or not tensor.dtype.is_floating_point():
             continue
         shape = tuple(tensor.shape.numpy())
         role = _role(node, slot, shape if weight is read else shape[::-1])
-        if role:
+        if role and tensor.size:
             kind, axis = role
+            if tensor.dtype != ir.DataType.FLOAT or (kind != "table" and _lacks_kernel(node)):
+                kind = "stored"
             key = f"{name_of(node)}:{slot}" if found else name_of(node)
             found += 1
             yield Layer(key, node, kind, slot, weight, axis if weight is read else 1 - axis)
+
+
+def _lacks_kernel(node: ir.Node) -> bool:
+    """Integer kernels need a computed input and, for a convolution, a constant bias."""
+    biases = node.inputs[2:] if node.op_type == "Conv" else ()
+    computed_bias = any(bias is not None and not is_constant(bias) for bias in biases)
+    return computed_bias or is_constant(_behind_transpose(node.inputs[0]))
 
 
 def _behind_transpose(value: ir.Value | None) -> ir.Value | None:

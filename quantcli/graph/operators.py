@@ -26,7 +26,8 @@ class Operator:
     homogeneous: bool = False  # f(s * x) = s * f(x) for each channel's s > 0
     gain_axis: int | None = None  # its inputs 1 and 2 scale and shift the channels on this axis
     sensitive: Range = UNBOUNDED  # outside it, a change of input does not change the output
-    exact: tuple[int, ...] = ()  # inputs that decide a shape, and so must stay exact
+    bounded: bool = False  # its output has a range of its own, which some kernels insist on
+    exact: tuple[int, ...] = ()  # inputs that must stay exact, as those that decide a shape
     ends_exact: bool = False  # its output is whole numbers that small errors seldom change
 
 
@@ -58,7 +59,7 @@ OPERATORS: dict[str, Operator] = {
     "Mul": Operator(integer="computes", data=2, keeps_channels=True),
     "Concat": Operator(integer="computes", data=None),
     "LeakyRelu": Operator(integer="computes", keeps_channels=True, homogeneous=True),
-    "Sigmoid": Operator(integer="computes", keeps_channels=True, sensitive=(-12, 12)),
+    "Sigmoid": Operator(integer="computes", keeps_channels=True, sensitive=(-12, 12), bounded=True),
     "AveragePool": _POOL,
     "GlobalAveragePool": _POOL,
     "MaxPool": Operator(integer="moves", keeps_channels=True, spatial=True, homogeneous=True),
@@ -76,7 +77,7 @@ OPERATORS: dict[str, Operator] = {
     "HardSwish": Operator(keeps_channels=True, sensitive=(-3, math.inf)),
     "Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
     f"{CONTRIB}.Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
-    "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6)),
+    "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6), bounded=True),
     "BatchNormalization": Operator(keeps_channels=True, gain_axis=1),
     "HardSigmoid": _ELEMENTWISE,
     "InstanceNormalization": Operator(keeps_channels=True, gain_axis=1),
@@ -88,6 +89,7 @@ OPERATORS: dict[str, Operator] = {
     "Div": _BINARY,
     "Sub": _BINARY,
     "ReduceMean": Operator(),
+    "Pow": Operator(exact=(1,)),
     "Pad": Operator(exact=(1,)),
     "ConstantOfShape": Operator(data=0, exact=(0,)),
     "Expand": Operator(exact=(1,)),

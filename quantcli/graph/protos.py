@@ -25,7 +25,14 @@ def tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 def point_at(proto: onnx.TensorProto, location: str, offset: int, length: int) -> None:
     """Replace a tensor's data with a reference to a file."""
-    for name in ("raw_data", "float_data", "int32_data", "int64_data", "double_data"):
+    for name in (
+        "raw_data",
+        "float_data",
+        "int32_data",
+        "int64_data",
+        "uint64_data",
+        "double_data",
+    ):
         proto.ClearField(name)
     del proto.external_data[:]
     proto.data_location = onnx.TensorProto.EXTERNAL
@@ -41,7 +48,7 @@ def map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.Tensor
         for value in graph.initializers.values():
             if value.const_value is not None:
                 value.const_value = change(value.const_value)
-    for owner in (model.graph, *functions):
+    for owner in (model.graph, *(function.graph for function in functions)):
         for node in owner.all_nodes():
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():

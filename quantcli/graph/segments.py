@@ -34,7 +34,7 @@ class Segment:
 
 
 def split(model: ir.Model, weights: Sequence[float], most: float) -> list[Segment]:
-    """Start a new segment where the nodes' `weights` would sum past `most`, keeping layers whole."""
+    """Cut wherever the nodes' `weights` would sum past `most`, keeping layers whole."""
     nodes = list(model.graph)
     position = {node: index for index, node in enumerate(nodes)}
     joined = np.zeros(len(nodes) + 1, bool)

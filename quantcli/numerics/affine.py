@@ -9,7 +9,7 @@ import numpy as np
 from quantcli.arrays import Array
 
 Range: TypeAlias = tuple[float, float]
-IntegerType: TypeAlias = Literal["uint8", "int8", "uint16"]
+IntegerType: TypeAlias = Literal["uint8", "int8", "uint16", "int32"]
 
 UNBOUNDED: Range = (-math.inf, math.inf)
 # A tensor that was always zero says nothing of its size, so it gets a unit range.

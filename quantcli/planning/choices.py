@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from quantcli.config import Config, Precision, Rule
 from quantcli.graph.layers import Layer
 from quantcli.numerics.blocks import GGML
@@ -50,6 +52,8 @@ def first_choice(layer: Layer, config: Config, target: Target, tied: bool) -> Ch
         return left_alone(f"excluded by {pattern!r}")
     if config.include and not any(matches(pattern, layer) for pattern in config.include):
         return left_alone("matched by no --include")
+    if layer.tensor.dtype != ir.DataType.FLOAT:
+        return left_alone(f"it computes in {layer.tensor.dtype.numpy()}, which is left as it is")
     if not layer.reach < float("inf"):
         return left_alone("its weight holds NaN or infinity")
     rules = list(rules_for(layer, config))
@@ -79,7 +83,11 @@ def at_precision(
     elif (precision == "int8" and not layer.computes) or (
         (blocks or precision == "int8-dynamic") and layer.kind not in ("linear", "table")
     ):
-        form = "this form of " if layer.node.op_type in ("MatMul", "Gemm") else ""
+        form = (
+            "this form of "
+            if layer.node.op_type in ("Conv", "MatMul", "Gemm") and not layer.computes
+            else ""
+        )
         reason = f"no fast {precision} kernel for {form}{layer.node.op_type}: stored in 8 bits"
         precision = "int8-weights"
     block = 32 if precision in GGML else choice.block
@@ -95,4 +103,4 @@ def left_alone(reason: str) -> Choice:
 def _default_precision(config: Config) -> Precision:
     if config.effective_mode != "weights":
         return "int8" if config.effective_mode == "static" else "int8-dynamic"
-    return "int8-block" if config.weights in (None, "int8") else config.weights  # type: ignore[return-value]
+    return "int8-block" if config.weights in (None, "int8") else config.weights

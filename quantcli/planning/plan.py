@@ -45,5 +45,5 @@ class Scale:
 class Plan:
     layers: Mapping[str, Choice]  # by Layer.key; a layer that is absent is left alone
     wiring: Wiring
-    scales: Mapping[str, Scale]  # for every tensor that the wiring quantizes
+    scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
     cost: float = 0  # predicted time, in float multiply-adds

@@ -131,4 +131,4 @@ class Planner:
             strictest = next(limit for limit in ("7-bit", "pairs", "full") if limit in limits)
             for layer in layers:
                 if choices[layer.key].precision in (*INTEGER_INPUTS, "int8-weights"):
-                    choices[layer.key] = replace(choices[layer.key], limit=strictest)  # type: ignore[arg-type]
+                    choices[layer.key] = replace(choices[layer.key], limit=strictest)

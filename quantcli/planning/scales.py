@@ -1,17 +1,18 @@
 """The scale and zero point of each tensor that the wiring quantizes."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import onnx_ir as ir
 
 from quantcli.calibration.methods import auto_method, choose_range
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config import Config, Method
-from quantcli.graph.edit import all_values, constant, is_constant, name_of
+from quantcli.graph.edit import all_values, is_constant, name_of
 from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import UNBOUNDED, Range
-from quantcli.planning.choices import rules_for
+from quantcli.planning.choices import matches
 from quantcli.planning.plan import Scale, Wiring
 from quantcli.planning.target import Target
 
@@ -32,13 +33,16 @@ class Scales:
         self._methods: dict[str, Method] = {}
         self._forced: dict[str, Range] = {}
         self._ranges: dict[tuple[str, Method], Range] = {}
-        for layer in layers:
-            for rule in list(rules_for(layer, config))[::-1] if layer.input is not None else ():
-                name = name_of(layer.input or layer.node)
+        # By rule first: where layers share an input, the later rule still wins.
+        for rule, layer in product(config.rules, layers):
+            if layer.input is not None and matches(rule.pattern, layer):
+                name = name_of(layer.input)
                 self._methods |= {name: rule.method} if rule.method else {}
                 self._forced |= {name: rule.range} if rule.range else {}
 
     def has_range(self, value: ir.Value) -> bool:
+        if value.dtype == ir.DataType.FLOAT16:
+            return False  # a float16 model's port: its float32 copy is the one to quantize
         tensor = self._statistics.get(name_of(value))
         return name_of(value) in self._forced or bool(tensor and tensor.count and not tensor.masked)
 
@@ -48,13 +52,14 @@ class Scales:
     def of(self, wiring: Wiring, clips: Mapping[str, Range]) -> dict[str, Scale]:
         """`clips` holds ranges that a search chose."""
         read = (self._nodes[node].inputs[index] for node, index in wiring.reads)
+        computed = {name_of(value) for value in read if value and not is_constant(value)}
         groups: dict[str, list[str]] = {}
-        for name in sorted(wiring.written | {name_of(value) for value in read if value}):
+        for name in sorted(wiring.written | computed):
             root = name
             while root in wiring.shares:
                 root = wiring.shares[root]
             groups.setdefault(root, []).append(name)
-        scales = {}
+        scales: dict[str, Scale] = {}
         for root, names in groups.items():
             scales |= dict.fromkeys(names, self._scale(root, [root, *names], wiring, clips))
         return scales
@@ -74,8 +79,6 @@ class Scales:
     def _range(
         self, value: ir.Value, names: list[str], clips: Mapping[str, Range]
     ) -> tuple[Range, str]:
-        if is_constant(value) and (content := constant(value)) is not None:
-            return (float(content.min()), float(content.max())), "minmax"
         if forced := next((self._forced[name] for name in names if name in self._forced), None):
             return forced, "forced by a rule"
         method = next((self._methods[n] for n in names if n in self._methods), self._config.method)

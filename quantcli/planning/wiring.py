@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import is_constant, name_of, producer
+from quantcli.graph.edit import constant, is_constant, name_of, producer
 from quantcli.graph.flow import exact_nodes, integer_results, trailing_clamp
 from quantcli.graph.layers import layer_of, layers_of, may_be_float
 from quantcli.graph.operators import data_inputs, operator_of
 from quantcli.planning.plan import Wiring
 
 HasRange = Callable[[ir.Value], bool]
+
+_GAIN_AND_SHIFT = 3  # a normalization's inputs up to these; a mean and a variance stay float
+_LARGEST_CONSTANT = 1e4  # from here on it is a mask
 
 
 def wire_kernels(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
@@ -25,7 +28,7 @@ def wire_inputs(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) 
     reads = [use for node in nodes if layer_of(node) for use in _activation_uses(node)]
     quantized = {node.inputs[index] for node, index in reads}
     convolutions = {node for node in nodes if operator_of(node).layer == "conv"}
-    shares = {}
+    shares: dict[str, str] = {}
     for node in reversed(list(model.graph.all_nodes())):
         inputs = data_inputs(node)
         if node.op_type == "Concat" and node.outputs[0] in quantized:
@@ -56,7 +59,7 @@ def wire_everything(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRan
         elif node in exact or node in absorbed or (weighted and node not in chosen):
             continue
         elif ready and inputs and operator.integer == "moves" and not is_constant(inputs[0]):
-            known.update(node.outputs)
+            known.update(integer_results(node))
             writers.append(node)
             reads += uses
         elif ready and inputs and len(node.outputs) == 1 and has_range(integer_results(node)[0]):
@@ -76,7 +79,7 @@ def _around(writers: Sequence[ir.Node], reads: Iterable[tuple[ir.Node, int]]) ->
         shares={
             name_of(value): name_of(source)
             for node in movers
-            for value in node.outputs
+            for value in integer_results(node)
             if (source := node.inputs[0]) is not None and not is_constant(source)
         },
     )
@@ -93,16 +96,15 @@ def _float_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
     """Settings, such as a Clip's bounds or a Resize's scales, are no operands."""
     operator = operator_of(node)
     count = operator.data if operator.integer or operator.exact else None
+    if operator.gain_axis is not None:
+        count = _GAIN_AND_SHIFT
     operands = enumerate(node.inputs[:count])
     return [(node, index) for index, value in operands if value is not None and may_be_float(value)]
 
 
 def _is_quantizable_constant(value: ir.Value) -> bool:
-    return (
-        value.const_value is not None
-        and value.const_value.size > 0
-        and bool(abs(value.const_value.numpy()).max() < 1e4)
-    )
+    content = constant(value) if value.dtype == ir.DataType.FLOAT else None
+    return content is not None and content.size > 0 and abs(content).max() < _LARGEST_CONSTANT
 
 
 def _named(uses: Iterable[tuple[ir.Node, int]]) -> frozenset[tuple[str, int]]:

@@ -42,7 +42,7 @@ def widen_half(model: ir.Model) -> None:
     for port in dict.fromkeys(ports):
         if port.is_graph_input():
             _cast_input(editor, port)
-        elif port.producer() is not None:
+        else:
             _cast_output(editor, port)
 
 
@@ -59,6 +59,8 @@ def _cast_input(editor: Editor, port: ir.Value) -> None:
 def _cast_output(editor: Editor, port: ir.Value) -> None:
     readers = list(port.uses())
     cast = editor.make("Cast", [port], f"{name_of(port)}_float16", to=_HALF)
-    editor.follow(port, [cast], "float32").type = ir.TensorType(_HALF)
-    for node, index in readers:
+    editor.model.graph.append(cast)
+    editor.replace(port, cast.outputs[0], "float32")
+    cast.outputs[0].type = ir.TensorType(_HALF)
+    for node, index in (*readers, (cast, 0)):
         node.replace_input_with(index, port)

@@ -1,4 +1,4 @@
-"""Remove nodes that pass their input on unchanged."""
+"""Remove nodes that pass their input on unchanged, and settings that change nothing."""
 
 import onnx_ir as ir
 
@@ -9,6 +9,8 @@ from quantcli.graph.operators import op_name
 
 def remove_identities(model: ir.Model) -> None:
     for node in list(model.graph.all_nodes()):
+        if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
+            del node.attributes["dilations"]  # the integer kernel refuses the mere name
         source = _passed_on(node)
         if source is None:
             continue

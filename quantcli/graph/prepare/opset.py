@@ -6,6 +6,11 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from quantcli.errors import InputError, first_line
+from quantcli.graph.prepare.resize import (
+    FIRST_RESIZE_OPSET,
+    replace_retired_modes,
+    restore_rounding,
+)
 from quantcli.graph.protos import from_proto, to_proto
 
 WANTED_OPSET = 17
@@ -20,6 +25,8 @@ def raise_opset(model: ir.Model, path: Path) -> ir.Model:
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     model.opset_imports.setdefault("", WANTED_OPSET)
+    if opset_of(model) < _PER_CHANNEL_OPSET:
+        replace_retired_modes(model)
     failure: Exception | None = None
     for version in (WANTED_OPSET, _PER_CHANNEL_OPSET):
         if opset_of(model) >= version:
@@ -52,6 +59,8 @@ def _convert(model: ir.Model, version: int) -> ir.Model:
     ):
         for port, original in zip(ports, originals, strict=True):
             port.shape, port.doc_string = original.shape, original.doc_string
+    if opset_of(model) == FIRST_RESIZE_OPSET:
+        restore_rounding(graph)
     graph.metadata_props.update(model.graph.metadata_props)
     model.graph = graph
     return model

@@ -15,6 +15,7 @@ from quantcli.graph.edit import (
     name_of,
     other_input,
     rank,
+    scalar,
     sole_reader,
 )
 from quantcli.graph.layers import Layer, find_layers, shared_weights
@@ -59,15 +60,16 @@ def _fold_after(editor: Editor, layer: Layer) -> Layer:
 def _fold_before(editor: Editor, layer: Layer) -> None:
     """Padding is added after a shift, so a padded convolution takes the factor alone."""
     channels = layer.input_channels
-    total, nodes, source = _Scaling(np.ones(channels), np.zeros(channels)), [], layer.input
+    total, source = _Scaling(np.ones(channels), np.zeros(channels)), layer.input
+    nodes: list[ir.Node] = []
     while source is not None and (node := source.producer()) and sole_reader(source):
         inner = next((v for v in node.inputs if v is not None and not is_constant(v)), None)
         scaling = _scaling(node, inner, layer, channels) if inner is not None else None
-        if inner is None or scaling is None or not _is_full(inner, layer, channels):
+        if inner is None or scaling is None or not _is_full(node, inner, layer):
             break
         total = _Scaling(total.factor * scaling.factor, total.factor * scaling.shift + total.shift)
         nodes, source = [*nodes, node], inner
-    # What scales the model's own input is preprocessing, whose result is the better one to quantize.
+    # What scales the model's input is preprocessing, whose result is the better one to quantize.
     if not nodes or source is None or not _even(total.factor) or source.is_graph_input():
         return
     shifts = bool(total.shift.any())
@@ -135,21 +137,12 @@ def _channel_shape(layer: Layer) -> tuple[int, ...]:
     return (-1,) + (1,) * (len(layer.shape) - 2)
 
 
-def _is_full(x: ir.Value, layer: Layer, channels: int) -> bool:
-    """False if a constant might be broadcasting `x` up to the layer's channels."""
-    node = next(iter(x.consumers()))
-    by_scalar = all(
-        v.const_value.size == 1 for n in x.consumers() for v in n.inputs if v and v.const_value
-    )
-    if by_scalar or node.op_type == "BatchNormalization":
-        return layer.node.op_type == "MatMul" or rank(x) in (None, len(layer.shape))
-    full_rank = x.shape is not None and (layer.kind != "conv" or len(x.shape) == len(layer.shape))
-    return (
-        full_rank
-        and x.shape is not None
-        and len(x.shape) > 0
-        and x.shape[layer.channel_axis] == channels
-    )
+def _is_full(node: ir.Node, x: ir.Value, layer: Layer) -> bool:
+    """False if the constant of `node` might be broadcasting `x` up to the layer's input."""
+    right_rank = layer.node.op_type == "MatMul" or rank(x) in (None, len(layer.shape))
+    if node.op_type == "BatchNormalization" or scalar(other_input(node, x)) is not None:
+        return right_rank
+    return bool(right_rank and x.shape and x.shape[layer.channel_axis] == layer.input_channels)
 
 
 def _even(factor: Array) -> bool:

@@ -9,7 +9,7 @@ from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_kernels
 
 
-def _without_saturation(layer: Layer) -> Limit:
+def without_saturation(layer: Layer) -> Limit:
     """Kernels pair neighbours along K. An odd channel count would pair across kernel positions."""
     if layer.depthwise:
         return "full"  # its kernel widens to 16 bits before it multiplies
@@ -22,4 +22,4 @@ VNNI = Target(
     ort_cpu=True,
     integer_bias=True,
 )
-CPU = replace(VNNI, limit=_without_saturation)
+CPU = replace(VNNI, limit=without_saturation)
