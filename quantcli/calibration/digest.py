@@ -12,6 +12,8 @@ def batch_digest(batch: Batch) -> str:
     for name, value in sorted(batch.items()):
         for array in value if isinstance(value, list) else [value]:
             digest.update(ascii((name, array.dtype.name, array.shape)).encode())
-            is_text = array.dtype.kind == "O"
-            digest.update(ascii(array.tolist()).encode() if is_text else np.ravel(array).view("B"))
+            if array.dtype.kind == "O":
+                digest.update(ascii(array.tolist()).encode())
+            else:
+                digest.update(np.ravel(array).view("B").data)
     return digest.hexdigest()[:32]

@@ -1,125 +1,131 @@
 """Make inner tensors outputs of a model. One inside If, Loop or Scan comes out as a sequence."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from quantcli.graph.edit import Editor, all_values, name_of
+from quantcli.calibration.scan import shadow_loop
+from quantcli.graph.edit import Editor, name_of
 
 
 def expose(model: ir.Model, names: Collection[str]) -> tuple[ir.Model, dict[str, str]]:
     """A copy with more outputs, and the output that carries each name. Inputs need none."""
-    model = model.clone()
-    editor, outputs = Editor(model), {}
-    for node in list(model.graph.all_nodes())[::-1]:
-        if node.op_type == "Scan" and any(name in names for name in _inner_names(node)):
-            _shadow_scan(editor, node)
-    # Where a Scan's body has a copy, the copy comes later and so wins.
-    values = {name_of(value): value for value in all_values(model) if value.name in names}
-    owners = {graph: node for node in model.graph.all_nodes() for graph in _subgraphs(node)}
-    for name, value in values.items():
-        if value.graph is not model.graph:
-            value = _collect(editor, value, owners)
-        elif value.is_graph_input():
-            continue
-        if not value.is_graph_output():
-            model.graph.outputs.append(value)
-        outputs[name] = name_of(value)
-    return model, outputs
+    model, names = model.clone(), frozenset(names)
+    graph, lifter = model.graph, _Lifter(model, names)
+    carriers: dict[str, ir.Value] = {}
+    for node in list(graph):
+        if inner := inner_values(node, names):
+            sequences = {name: lifter.empty(node, value) for name, value in inner.items()}
+            node, sequences = lifter.through_node(node, sequences)
+            carriers |= sequences
+        carriers |= {name_of(value): value for value in node.outputs if value.name in names}
+    graph.outputs.extend([value for value in carriers.values() if not value.is_graph_output()])
+    return model, {name: name_of(value) for name, value in carriers.items()}
+
+
+def inner_values(node: ir.Node, names: Collection[str]) -> dict[str, ir.Value]:
+    """Those of `names` that lie in a node's subgraphs, at any depth."""
+    found: dict[str, ir.Value] = {}
+    for graph in _subgraphs(node):
+        found |= {name_of(value): value for value in graph.inputs if value.name in names}
+        for inner in graph:
+            found |= inner_values(inner, names)
+            found |= {name_of(value): value for value in inner.outputs if value.name in names}
+    return found
 
 
 def _subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    return (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+    if node.op_type in ("If", "Loop", "Scan"):  # no other operator's can be reached
+        yield from (
+            attribute.as_graph()
+            for attribute in node.attributes.values()
+            if attribute.type == ir.AttributeType.GRAPH
+        )
 
 
-def _inner_names(node: ir.Node) -> Iterator[str]:
-    for graph in _subgraphs(node):
-        yield from map(name_of, graph.inputs)
-        yield from (name_of(value) for inner in graph.all_nodes() for value in inner.outputs)
+class _Lifter:
+    """Threads a sequence for each tensor down to where it is computed, and back up.
 
+    All of a node's sequences go through it together, so each node is rewritten once.
+    """
 
-def _collect(editor: Editor, value: ir.Value, owners: dict[ir.Graph, ir.Node]) -> ir.Value:
-    """Thread a sequence from the main graph down to `value` and back."""
-    dtype = value.dtype or ir.DataType.FLOAT
-    kind = ir.SequenceType(ir.TensorType(dtype))
-    path: list[ir.Graph] = []
-    graph = value.graph
-    while isinstance(graph, ir.Graph) and graph in owners:
-        path.insert(0, graph)
-        graph = owners[graph].graph
+    def __init__(self, model: ir.Model, names: Collection[str]) -> None:
+        self._editor, self._names = Editor(model), names
 
-    def append(graph: ir.Graph, op: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
-        node = editor.make(op, inputs, "monitored", 1, **attributes)
+    def empty(self, place: ir.Node, value: ir.Value) -> ir.Value:
+        dtype = value.dtype or ir.DataType.FLOAT
+        sequence = self._editor.before(place, "SequenceEmpty", [], "monitored", dtype=dtype)
+        sequence.type = ir.SequenceType(ir.TensorType(dtype))
+        return sequence
+
+    def through_node(
+        self, node: ir.Node, sequences: Mapping[str, ir.Value]
+    ) -> tuple[ir.Node, dict[str, ir.Value]]:
+        """The node that now stands for `node`, and the sequences as they come out of it."""
+        if node.op_type == "Scan":
+            return node, self.through_node(shadow_loop(self._editor, node), sequences)[1]
+        if node.op_type == "If":
+            place = len(node.outputs)
+            for branch in _subgraphs(node):
+                branch.outputs.extend(self._through_graph(branch, sequences))
+        else:
+            body = node.attributes["body"].as_graph()
+            place = len(body.inputs) - 2  # after the values that it already carries
+            node.resize_inputs(len(body.inputs) + len(sequences))
+            carried = {}
+            for name, sequence in sequences.items():
+                node.replace_input_with(len(body.inputs), sequence)
+                carried[name] = ir.Value(name=self._editor.unique("monitored"), type=sequence.type)
+                body.inputs.append(carried[name])
+            for index, sequence in enumerate(self._through_graph(body, carried), place + 1):
+                body.outputs.insert(index, sequence)
+        grown = self._with_outputs(node, place, len(sequences))
+        results = dict(zip(sequences, grown.outputs[place:], strict=False))
+        for name, result in results.items():
+            result.type = sequences[name].type
+        return grown, results
+
+    def _through_graph(self, graph: ir.Graph, given: Mapping[str, ir.Value]) -> list[ir.Value]:
+        sequences, own = dict(given), list(graph.inputs)
+        for node in list(graph):
+            if inner := inner_values(node, self._names):
+                node, lifted = self.through_node(node, {name: given[name] for name in inner})
+                sequences |= lifted
+            own += node.outputs
+        for value in own:
+            if (name := name_of(value)) in given:
+                if value.dtype is None:  # inference failed, and a sequence must have a type
+                    value = self._append(graph, "Cast", [value], None, to=ir.DataType.FLOAT)
+                kind = given[name].type
+                sequences[name] = self._append(graph, "SequenceInsert", [given[name], value], kind)
+        # A graph cannot give an outer value as its output.
+        return [
+            self._append(graph, "Identity", [value], value.type) if value is given[name] else value
+            for name, value in sequences.items()
+        ]
+
+    def _append(
+        self,
+        graph: ir.Graph,
+        op: str,
+        inputs: list[ir.Value],
+        kind: ir.TypeProtocol | None,
+        **attributes: Any,
+    ) -> ir.Value:
+        node = self._editor.make(op, inputs, "monitored", **attributes)
         graph.append(node)
-        node.outputs[0].type = None if op == "Cast" else kind
+        node.outputs[0].type = kind
         return node.outputs[0]
 
-    def descend(depth: int, sequence: ir.Value) -> ir.Value:
-        if depth == len(path):
-            return append(
-                path[-1], "SequenceInsert", sequence, append(path[-1], "Cast", value, to=dtype)
-            )
-        graph, owner = path[depth], owners[path[depth]]
-        if owner.op_type == "If":
-            for branch in _subgraphs(owner):
-                taken = branch is graph
-                branch.outputs.append(
-                    descend(depth + 1, sequence) if taken else append(branch, "Identity", sequence)
-                )
-            return _insert_output(editor, owner, len(owner.outputs), kind)
-        carried = len(owner.inputs) - 2
-        owner.resize_inputs(carried + 3)
-        owner.replace_input_with(carried + 2, sequence)
-        graph.inputs.append(ir.Value(name=editor.unique("monitored"), type=kind))
-        graph.outputs.insert(carried + 1, descend(depth + 1, graph.inputs[-1]))
-        return _insert_output(editor, owner, carried, kind)
-
-    result = descend(
-        0, editor.before(editor.model.graph[0], "SequenceEmpty", [], "none", dtype=dtype)
-    )
-    # A Loop's new output went in among the others, so its node is a new one.
-    owners.update({g: node for node in editor.model.graph.all_nodes() for g in _subgraphs(node)})
-    return result
-
-
-def _insert_output(editor: Editor, node: ir.Node, index: int, kind: ir.TypeProtocol) -> ir.Value:
-    grown = editor.make(node.op_type, node.inputs, "monitored", len(node.outputs) + 1)
-    grown.attributes.update(node.attributes)
-    node.prepend(grown)
-    others = [*grown.outputs[:index], *grown.outputs[index + 1 :]]
-    for old, new in zip(node.outputs, others, strict=True):
-        editor.replace(old, new)
-    assert node.graph is not None
-    node.graph.remove(node, safe=True)
-    grown.outputs[index].type = kind
-    return grown.outputs[index]
-
-
-def _shadow_scan(editor: Editor, scan: ir.Node) -> None:
-    """A Scan cannot carry a sequence, so a Loop beside it runs the same body."""
-    body = scan.attributes["body"].as_graph().clone(allow_outer_scope_values=True)
-    scanned = scan.attributes["num_scan_inputs"].as_int()
-    states = len(scan.inputs) - scanned
-    axes = scan.attributes.get_ints("scan_input_axes", [0] * scanned)
-    backwards = scan.attributes.get_ints("scan_input_directions", [0] * scanned)
-    step, going = (
-        ir.Value(name=editor.unique("step"), type=ir.TensorType(dtype), shape=ir.Shape([]))
-        for dtype in (ir.DataType.INT64, ir.DataType.BOOL)
-    )
-    first, slices = body[0], list(body.inputs[states:])
-    del body.inputs[states:]
-    body.inputs.insert(0, going)
-    body.inputs.insert(0, step)
-    last = editor.constant("last", np.int64(-1))
-    for source, old, axis, back in zip(scan.inputs[states:], slices, axes, backwards, strict=True):
-        index = editor.before(first, "Sub", [last, step], "index") if back else step
-        editor.replace(old, editor.before(first, "Gather", [source, index], "slice", axis=axis))
-    del body.outputs[states:]
-    body.outputs.insert(0, editor.before(first, "Identity", [going], "going"))
-    shape = editor.before(scan, "Shape", [scan.inputs[states]], "shape")
-    steps = editor.before(
-        scan, "Gather", [shape, editor.constant("axis", np.int64(axes[0]))], "steps"
-    )
-    inputs = [steps, editor.constant("always", np.bool_(True)), *scan.inputs[:states]]
-    scan.append(editor.make("Loop", inputs, "shadow", states, body=body))
+    def _with_outputs(self, node: ir.Node, place: int, count: int) -> ir.Node:
+        """Replace a node by one with `count` more outputs, which start at `place`."""
+        grown = self._editor.make(node.op_type, node.inputs, "monitored", len(node.outputs) + count)
+        grown.attributes.update(node.attributes)
+        node.prepend(grown)
+        kept = [*grown.outputs[:place], *grown.outputs[place + count :]]
+        for old, new in zip(node.outputs, kept, strict=True):
+            self._editor.replace(old, new)
+        assert node.graph is not None
+        node.graph.remove(node, safe=True)
+        return grown

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 
 from quantcli.arrays import Array, Batch
-from quantcli.calibration.expose import expose
+from quantcli.calibration.tap import Callback, Runtime, Tap
 from quantcli.data.conform import conform
 from quantcli.errors import InputError
 from quantcli.files import PathLike
@@ -17,9 +15,6 @@ from quantcli.graph.edit import aliases, all_values, is_constant, name_of
 from quantcli.graph.interface import input_ports
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import normalize
-from quantcli.graph.session import Session
-
-Callback: TypeAlias = Callable[[str, Array], object]
 
 
 class Handle:
@@ -35,51 +30,17 @@ class Handle:
             self._handles.remove(self)
 
 
-class GraphMonitor:
-    """A monitor on a graph that is already loaded. `label` names it in errors."""
-
-    def __init__(
-        self, model: ir.Model, label: object, provider: str = "cpu", threads: int | None = None
-    ) -> None:
-        self._model, self._label, self._provider, self._threads = model, label, provider, threads
-        self._handles: list[Handle] = []
-        self._session: Session | None = None
-        self._sources: dict[str, str] = {}  # tensor: the session's output that carries it
-        self._exposed: frozenset[str] = frozenset()
-
-    def watch(self, callback: Callback, names: Iterable[str]) -> Handle:
-        return Handle(self._handles, callback, names)
-
-    def run(self, batch: Batch) -> dict[str, Any]:
-        """Run one batch, fire the callbacks in graph order, and return the outputs by name."""
-        wanted = frozenset[str]().union(*(handle.names for handle in self._handles))
-        if self._session is None or not wanted <= self._exposed:
-            model, self._sources = expose(self._model, wanted)
-            self._session = Session(model, self._label, self._provider, self._threads, _any_shape)
-            self._exposed = wanted
-        results = self._session.run(batch)
-        for name, value in (*batch.items(), *((k, results[v]) for k, v in self._sources.items())):
-            for array in value if isinstance(value, list) else [value]:
-                self._fire(name, array)
-        return {name_of(value): results[name_of(value)] for value in self._model.graph.outputs}
-
-    def _fire(self, name: str, array: object) -> None:
-        if isinstance(array, np.ndarray):
-            view = array.view()
-            view.flags.writeable = False  # every callback, and the caller, sees the same values
-            for handle in list(self._handles):
-                if name in handle.names:
-                    handle.callback(name, view)
-
-
-class Monitor(GraphMonitor):
+class Monitor:
     """Watch the tensors of an ONNX model while it runs."""
 
     def __init__(
         self, model: PathLike, *, provider: str = "cpu", threads: int | None = None
     ) -> None:
         source = load_model(model)
-        super().__init__(normalize(source), source.path, provider, threads)
+        self._model = normalize(source)
+        self._runtime = Runtime(str(source.path), provider, threads)
+        self._handles: list[Handle] = []
+        self._tap: Tap | None = None
 
     def register(
         self, callback: Callback, pattern: str | None = None, *, inputs: bool = False
@@ -102,13 +63,23 @@ class Monitor(GraphMonitor):
         names = [name_of(value) for value in values if _is_computed_tensor(value)]
         if not names:
             raise InputError(
-                f"{self._label}: no tensor or node matches {pattern!r}. Register with no pattern "
-                "to see every name."
+                f"{self._runtime.label}: no tensor or node matches {pattern!r}. Register with no "
+                "pattern to see every name."
             )
-        return self.watch(callback, names)
+        return Handle(self._handles, callback, names)
 
     def run(self, batch: Batch) -> dict[str, Any]:
-        return super().run(conform(dict(batch), input_ports(self._model), "batch"))
+        """Run one batch, fire the callbacks in graph order, and return the outputs by name."""
+        feed = conform(dict(batch), input_ports(self._model), "batch")
+        wanted = frozenset[str]().union(*(handle.names for handle in self._handles))
+        if self._tap is None or not wanted <= self._tap.names:
+            self._tap = Tap(self._model, wanted, self._runtime)
+        return self._tap.run(feed, self._fire)
+
+    def _fire(self, name: str, array: Array) -> None:
+        for handle in list(self._handles):  # a callback may remove itself
+            if name in handle.names:
+                handle.callback(name, array)
 
 
 def _matches(search: Callable[[str], object], value: ir.Value) -> bool:
@@ -118,8 +89,3 @@ def _matches(search: Callable[[str], object], value: ir.Value) -> bool:
 
 def _is_computed_tensor(value: ir.Value) -> bool:
     return not is_constant(value) and isinstance(value.type, ir.TensorType | None)
-
-
-def _any_shape(options: ort.SessionOptions) -> None:
-    # The runtime would keep a memory plan for every shape that it meets.
-    options.enable_mem_pattern = False

@@ -18,6 +18,7 @@ MAGIC = b"\x89QCAL\r\n\x1a"
 VERSION = 1
 _LENGTHS = struct.Struct("<IQ")  # the version, and the header's bytes
 _CHECKSUM_BYTES = 32
+_MOST_COUNTED = 2**56  # so that many files can be added without overflow
 
 
 def is_qcal(path: Path) -> bool:
@@ -55,6 +56,7 @@ def write_qcal(statistics: Statistics, path: Path) -> None:
         "batches": statistics.batches,
         "random": statistics.random,
         "shapes": statistics.shapes,
+        "feature_maps": sorted(statistics.feature_maps),
         "tensors": tensors,
     }
     text = json.dumps(header, sort_keys=True).encode()
@@ -101,6 +103,10 @@ class _Arrays:
     def __init__(self, body: bytes, offset: int) -> None:
         self._body, self._offset = body, offset
 
+    @property
+    def used_up(self) -> bool:
+        return self._offset == len(self._body)
+
     def take(self, dtype: str, count: object) -> Array:
         array = np.frombuffer(self._body, dtype, _whole(count), self._offset)
         self._offset += array.nbytes
@@ -108,15 +114,19 @@ class _Arrays:
 
 
 def _parse(header: dict[str, Any], arrays: _Arrays) -> Statistics:
+    tensors = {_text(entry["name"]): _tensor(entry, arrays) for entry in header["tensors"]}
+    if len(tensors) != len(header["tensors"]) or not arrays.used_up:
+        raise ValueError("the header does not match the arrays")
     return Statistics(
-        str(header["fingerprint"]),
-        {str(entry["name"]): _tensor(entry, arrays) for entry in header["tensors"]},
-        tuple((_whole(number), str(digest)) for number, digest in header["batches"]),
+        _text(header["fingerprint"]),
+        tensors,
+        tuple((_whole(number), _text(digest)) for number, digest in header["batches"]),
         bool(header["random"]),
         {
-            k: {shape: _whole(n) for shape, n in seen.items()}
-            for k, seen in header["shapes"].items()
+            name: {shape: _whole(count) for shape, count in seen.items()}
+            for name, seen in header["shapes"].items()
         },
+        frozenset(map(_text, header.get("feature_maps", ()))),
     )
 
 
@@ -129,17 +139,44 @@ def _tensor(entry: dict[str, Any], arrays: _Arrays) -> TensorStatistics:
     )
     counts = _whole(entry["count"]), _whole(entry["non_finite"])
     tensor = TensorStatistics(extremes, *counts, histogram, channels)
-    spans = -np.inf < tensor.low <= tensor.high < np.inf
-    if (
-        (tensor.count and not spans)
-        or (histogram.counts < 0).any()
-        or (channels and not channels.count)
-    ):
+    if not _is_possible(tensor):
         raise ValueError(f"impossible statistics for {entry['name']!r}")
     return tensor
 
 
+def _is_possible(tensor: TensorStatistics) -> bool:
+    """A checksum shows only that a file is as it was written, not that it was written well."""
+    histogram, channels = tensor.histogram, tensor.channels
+    _, lows, highs = tensor.extremes.T
+    if not _are_spans(lows, highs) or bool(tensor.count) != (tensor.low <= tensor.high):
+        return False
+    if (histogram.counts <= 0).any() or (histogram.keys[1:] <= histogram.keys[:-1]).any():
+        return False
+    # A subsample's weights may overshoot the count, but by less than the count itself.
+    if histogram.counts.sum(dtype=float) > 2 * (tensor.count + tensor.non_finite):
+        return False
+    return channels is None or bool(
+        channels.count
+        and _are_spans(channels.low, channels.high)
+        and np.isfinite([channels.total, channels.squares]).all()
+        and (channels.squares >= 0).all()
+    )
+
+
+def _are_spans(lows: Array, highs: Array) -> bool:
+    """Each pair bounds some float32 values, or stands for none."""
+    largest = float(np.finfo(np.float32).max)
+    empty = (lows == np.inf) & (highs == -np.inf)
+    return bool((empty | ((-largest <= lows) & (lows <= highs) & (highs <= largest))).all())
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r} is not text")
+    return value
+
+
 def _whole(value: object) -> int:
-    if not isinstance(value, int) or not 0 <= value < 2**63:
+    if type(value) is not int or not 0 <= value < _MOST_COUNTED:
         raise ValueError(f"{value!r} is not a count")
     return value

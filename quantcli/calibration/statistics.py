@@ -34,6 +34,11 @@ class Channels:
     def power(self) -> Array:
         return self.squares / self.count
 
+    def widened(self) -> "Channels":
+        """In float64, where sums over many batches keep their digits."""
+        low, high, total, squares = np.array([self.low, self.high, self.total, self.squares], float)
+        return Channels(low, high, total, squares, self.count)
+
     def merged(self, other: "Channels | None") -> "Channels | None":
         """None if the number of channels differs: the axis is then no channel axis."""
         if other is None or len(other.low) != len(self.low):
@@ -131,6 +136,7 @@ class Statistics:
     batches: tuple[tuple[int, str], ...]  # each batch's number and digest, sorted
     random: bool = False  # some batches came from the random filler
     shapes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    feature_maps: frozenset[str] = frozenset()  # around convolutions, for --method auto
 
     def __add__(self, other: "Statistics") -> "Statistics":
         tensors = dict(self.tensors)
@@ -140,5 +146,11 @@ class Statistics:
             name: dict(Counter(self.shapes.get(name)) + Counter(other.shapes.get(name)))
             for name in {**self.shapes, **other.shapes}
         }
-        batches = tuple(sorted(self.batches + other.batches))
-        return Statistics(self.fingerprint, tensors, batches, self.random or other.random, shapes)
+        return Statistics(
+            self.fingerprint,
+            tensors,
+            tuple(sorted(self.batches + other.batches)),
+            self.random or other.random,
+            shapes,
+            self.feature_maps | other.feature_maps,
+        )

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from quantcli.graph.edit import all_values, is_constant, name_of
 from quantcli.graph.flow import around_convolutions, channel_axes, trailing_clamp
 from quantcli.graph.layers import Layer, may_be_float
-from quantcli.graph.operators import operator_of
+from quantcli.graph.operators import data_inputs, op_name, operator_of
 
 
 def watched_tensors(model: ir.Model, layers: list[Layer], every_operator: bool) -> list[str]:
@@ -21,7 +21,23 @@ def watched_tensors(model: ir.Model, layers: list[Layer], every_operator: bool) 
 
 
 def named_channel_axes(layers: list[Layer]) -> dict[str, int]:
-    return {name_of(value): axis for value, axis in channel_axes(layers).items()}
+    """Channels cost several passes, so only tensors that could be rescaled by channel get them."""
+    rescalable = _rescalable(layers)
+    return {name_of(v): axis for v, axis in channel_axes(layers).items() if v in rescalable}
+
+
+def _rescalable(layers: list[Layer]) -> set[ir.Value]:
+    """Layers' inputs, and the tensors upstream whose scaling would carry through to them."""
+    found: set[ir.Value] = set()
+    pending = [layer.input for layer in layers if layer.computes]
+    while pending:
+        value = pending.pop()
+        if value is not None and value not in found:
+            found.add(value)
+            node = value.producer()
+            if node is not None and (operator_of(node).homogeneous or op_name(node) == "Mul"):
+                pending += data_inputs(node)
+    return found
 
 
 def _has_own_range(value: ir.Value) -> bool:

@@ -1,11 +1,12 @@
 """Gather every tensor's statistics, and save them."""
 
-from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
+from quantcli.calibration.observer import Observer
 from quantcli.calibration.qcal import write_qcal
 from quantcli.calibration.statistics import Statistics
-from quantcli.calibration.watched import watched_tensors
+from quantcli.calibration.watched import named_channel_axes, watched_tensors
 from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
 from quantcli.files import PathLike, check_outputs
@@ -15,10 +16,11 @@ from quantcli.graph.flow import around_convolutions
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
+from quantcli.pipeline.checkpoint import Checkpoint, checkpoint_path
 from quantcli.pipeline.describe import describe_tensors, unseen_warnings
-from quantcli.pipeline.observe import observe
-from quantcli.pipeline.record import data_info, model_info, new_report
-from quantcli.pipeline.reserve import Numbered, numbered
+from quantcli.pipeline.observe import feed_observer
+from quantcli.pipeline.record import data_info, model_info, new_report, statistics_data_info
+from quantcli.pipeline.shard import Shard
 from quantcli.progress import Progress, silent
 from quantcli.record import Report
 from quantcli.report.write import report_paths, write_reports
@@ -35,28 +37,47 @@ def calibrate(
     """Run every batch of `data`, write a .qcal file and its reports, and return the report."""
     config, output = config or Config(), Path(output)
     paths = report_paths(config, output, "calibrate")
+    saved = checkpoint_path(output)
     source = load_model(model)
     stream = open_batches(config.data if data is None else data, source.model, config, source.path)
-    check_outputs([output, *paths], [*source.files, *stream.files])
+    check_outputs([output, saved, *paths], [*source.files, *stream.files])
     identity = fingerprint(source.model)
     prepared = prepare(source, fold="folding" not in config.without)
-    layers, seen = find_layers(prepared), []
-
-    def batches() -> Iterator[Numbered]:
-        for item in numbered(progress(stream, "Calibrating", stream.total)):
-            seen.append((item.number, item.digest))
-            yield item
-
+    layers = find_layers(prepared)
     names = watched_tensors(prepared, layers, every_operator=True)
-    tensors = observe(prepared, names, batches(), source.path, config)
-    write_qcal(Statistics(identity, tensors, tuple(seen), stream.random, stream.shapes), output)
+    observer, shard = Observer(named_channel_axes(layers)), Shard(config.shard)
+    checkpoint = Checkpoint(saved, observer, identity, names)
+
+    batches = shard.take(progress(stream, "Calibrating", stream.total))
+    taken = resumed = checkpoint.restore(batches) if config.resume and saved.exists() else 0
+    with closing(feed_observer(observer, prepared, names, batches, source.path, config)) as steps:
+        for count in steps:
+            taken += count
+            checkpoint.save_if_due(shard.batches, taken)
+    observer.freeze()
+    tensors = observer.statistics()
+    feature_maps = frozenset(tensors.keys() & map(name_of, around_convolutions(layers)))
+    statistics = Statistics(
+        identity, tensors, tuple(shard.batches), stream.random, shard.shapes, feature_maps
+    )
+    write_qcal(statistics, output)
 
     report = new_report("calibrate", config)
     report["model"] = {**model_info(source), "fingerprint": identity}
     report["output"] = str(output)
-    report["data"] = data_info(stream, len(seen), 0, "none")
-    feature_maps = set(map(name_of, around_convolutions(layers)))
+    report["data"] = data_info(stream, taken, 0, "none")
+    report["data"]["shapes"] = statistics_data_info(statistics)["shapes"]  # the shard's alone
+    if config.resume:
+        report["data"]["notes"].append(
+            f"Resumed after {resumed} batch(es)."
+            if resumed
+            else f"There is no {saved} to resume from, so every batch was run."
+        )
     report["tensors"] = describe_tensors(tensors, config, feature_maps)
-    report["warnings"] += [*stream.warnings, *unseen_warnings(layers, tensors)]
+    report["warnings"] += [
+        *stream.warnings,
+        *(shard.warnings() or unseen_warnings(layers, tensors)),
+    ]
     write_reports(report, paths)
+    saved.unlink(missing_ok=True)
     return report

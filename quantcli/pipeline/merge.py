@@ -44,7 +44,7 @@ def merge(files: Iterable[PathLike], output: PathLike, config: Config | None = N
     report = new_report("merge", config)
     report["output"] = str(output)
     report["data"] = statistics_data_info(merged)
-    report["tensors"] = describe_tensors(merged.tensors, config)
+    report["tensors"] = describe_tensors(merged.tensors, config, merged.feature_maps)
     report["warnings"] += _gap_warnings(merged)
     write_reports(report, paths)
     return report

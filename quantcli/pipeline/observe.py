@@ -1,17 +1,29 @@
-"""Run batches through a monitored model."""
+"""Run batches through a monitored model: here or on a cluster, whole or in segments."""
 
-from collections.abc import Collection, Iterable
+import copy
+import os
+from collections.abc import Collection, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from quantcli.calibration.monitor import GraphMonitor
+from quantcli.arrays import Array, Batch
 from quantcli.calibration.observer import Observer
 from quantcli.calibration.samples import Samples
+from quantcli.calibration.segmented import open_tap
 from quantcli.calibration.statistics import TensorStatistics
+from quantcli.calibration.summary import Summary, summarize
+from quantcli.calibration.tap import Runtime, Tap
 from quantcli.calibration.watched import named_channel_axes
 from quantcli.config import Config
 from quantcli.graph.layers import find_layers
+from quantcli.graph.padding import padding_mask
+from quantcli.pipeline.in_order import in_order
 from quantcli.pipeline.reserve import Numbered
+
+# Batches under way at once. NumPy uses one core, so the others run the next batch meanwhile.
+_LANES = 2
 
 
 def observe(
@@ -25,14 +37,92 @@ def observe(
 ) -> dict[str, TensorStatistics]:
     """The statistics of the tensors in `names`. `samples` is filled along the way."""
     observer = Observer(named_channel_axes(find_layers(model)) if by_channel else {})
-    monitor = GraphMonitor(model, label, config.provider, config.threads)
-    monitor.watch(observer, names)
-    if samples:
-        monitor.watch(samples, samples.names)
+    for _ in feed_observer(observer, model, names, batches, label, config, samples):
+        pass
+    observer.freeze()
+    return observer.statistics()
+
+
+def feed_observer(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    label: object,
+    config: Config,
+    samples: Samples | None = None,
+) -> Generator[int, None, None]:
+    """Each time that the observer has taken more whole batches, in order, yield how many more."""
+    runtime = Runtime(str(label), config.provider, config.threads)
+    # Samples go to this machine's scratch files, and depend on the batches before them.
+    if config.scheduler and not samples:
+        from quantcli.pipeline.cluster import on_cluster
+
+        return on_cluster(observer, model, names, batches, runtime, config)
+    if samples or config.memory_limit or config.threads or _cores() == 1:
+        return _one_by_one(observer, model, names, batches, runtime, config, samples)
+    return _in_lanes(observer, model, names, batches, runtime)
+
+
+def _one_by_one(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    runtime: Runtime,
+    config: Config,
+    samples: Samples | None,
+) -> Generator[int, None, None]:
+    observed, sampled = set(names), set(samples.names if samples else ())
+    tap = open_tap(model, observed | sampled, runtime, config.memory_limit)
+
+    def take(name: str, array: Array) -> None:
+        if name in observed:
+            observer(name, array)
+        if samples and name in sampled:
+            samples(name, array)
+
     for number, _, batch in batches:
         observer.begin(number, batch)
         if samples:
             samples.begin(batch)
-        monitor.run(batch)
-    observer.freeze()
-    return observer.statistics()
+        tap.run(batch, take)
+        yield 1
+
+
+def _in_lanes(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    runtime: Runtime,
+) -> Generator[int, None, None]:
+    # Where the lanes alone fill the cores, the runtime's own threads would only wait on each other.
+    tap = Tap(model, names, replace(runtime, threads=1) if _cores() <= _LANES else runtime)
+
+    def run(number: int, batch: Batch) -> list[tuple[int, str, Summary]]:
+        mask, found = padding_mask(batch), []
+
+        def take(name: str, array: Array) -> None:
+            if summary := summarize(array, observer.axes.get(name), mask):
+                found.append((number, name, summary))
+
+        tap.run(batch, take)
+        return found
+
+    pool = ThreadPoolExecutor(_LANES)
+    try:
+        # Copied, because a loader may fill the same array again.
+        tasks = (pool.submit(run, number, copy.deepcopy(batch)) for number, _, batch in batches)
+        for summaries in in_order(tasks, lambda: _LANES):
+            for summary in summaries:
+                observer.add(*summary)
+            yield 1
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

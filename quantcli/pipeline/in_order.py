@@ -1,0 +1,22 @@
+"""Keep a few tasks under way, and take their results in the order that they were started."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Task(Protocol[T_co]):
+    def result(self) -> T_co: ...
+
+
+def in_order(tasks: Iterable[Task[T_co]], ahead: Callable[[], int]) -> Iterator[T_co]:
+    """`tasks` starts each as it is asked for it; `ahead()` of them run beyond the awaited one."""
+    started: deque[Task[T_co]] = deque()
+    for task in tasks:
+        started.append(task)
+        while len(started) > ahead():
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()

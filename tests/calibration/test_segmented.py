@@ -1,0 +1,53 @@
+import weakref
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from quantcli.calibration.segmented import SegmentedTap
+from quantcli.calibration.tap import Runtime, Tap
+from tests.graphs import build, prepared, weight
+
+LAYERS, WIDTH, LIMIT = 12, 16, 40_000
+NAMES = ["x", *(f"t{index}" for index in range(LAYERS)), "y"]
+
+
+@pytest.fixture(scope="module")
+def chain():
+    """The input is read again at the end, so it has to cross every cut."""
+    steps = " ".join(f"{b} = MatMul({a}, w)" for a, b in pairwise(NAMES[:-1]))
+    text = f"(float[n,{WIDTH}] x) => (float[n,{WIDTH}] y) {{ {steps} y = Add({NAMES[-2]}, x) }}"
+    return prepared(build(text, w=(WIDTH, WIDTH)))
+
+
+def tensors(tap, rows):
+    seen = []
+    tap.run({"x": weight(rows, WIDTH)}, lambda name, array: seen.append((name, array)))
+    return seen
+
+
+def peak_bytes(tap, rows):
+    alive, peaks = [], []
+
+    def note(_, array):
+        alive.append(weakref.ref(array.base))
+        peaks.append(sum(ref().nbytes for ref in alive if ref() is not None))
+
+    tap.run({"x": weight(rows, WIDTH)}, note)
+    return max(peaks)
+
+
+@pytest.mark.parametrize("limit", [1, LIMIT, 1e9])
+def test_every_tensor_comes_once_with_the_same_values(chain, limit):
+    runtime = Runtime("chain", threads=1)
+    found = tensors(SegmentedTap(chain, NAMES, runtime, limit), 50)
+    wanted = tensors(Tap(chain, NAMES, runtime), 50)
+    assert [name for name, _ in found] == NAMES
+    np.testing.assert_allclose([a for _, a in found], [a for _, a in wanted], atol=1e-5)
+
+
+def test_the_limit_holds_as_batches_grow(chain):
+    runtime = Runtime("chain", threads=1)
+    assert peak_bytes(Tap(chain, NAMES, runtime), 100) > 2 * LIMIT
+    tap = SegmentedTap(chain, NAMES, runtime, LIMIT)
+    assert max(peak_bytes(tap, rows) for rows in (2, 50, 55, 100, 3)) <= LIMIT
