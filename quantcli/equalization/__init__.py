@@ -35,11 +35,12 @@ def equalize(
     noise: Mapping[str, Noise],
     written: Collection[str],
     fixed: Collection[str],
+    glimpse: Mapping[str, TensorStatistics],
 ) -> Equalized:
     """A rescaled copy of `model`.
 
     `noise` has an entry for each layer that may change. Tensors in `written` are quantized where
-    they are made, and those in `fixed` must keep their values.
+    they are made, and those in `fixed` must keep their values. `glimpse` rests on a few batches.
     """
     model = model.clone()
     layers = [layer for layer in find_layers(model) if layer.key in noise]
@@ -52,7 +53,7 @@ def equalize(
         )
         if breaks_kernels or any(name in fixed for name in names):
             continue
-        divisor, remaining = best_divisor(group, statistics, noise, written)
+        divisor, remaining = best_divisor(group, statistics, noise, written, glimpse)
         if remaining < (_WORTH_A_NODE if group.needs_node else _WORTH_FOLDING):
             chosen.append((group, divisor))
     return Equalized(model, rescale(model, chosen), len(chosen))

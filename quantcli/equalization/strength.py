@@ -14,7 +14,7 @@ from quantcli.graph.layers import Layer
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 _OUTPUTS = 256  # of a layer's output channels, which stand for them all
 _COMPENSATED = 0.5  # the share of weight noise that error-compensated rounding leaves
-_HEADROOM = 1.1
+_HEADROOM = 2  # between a channel's extreme and a Clip's bound
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,14 @@ def best_divisor(
     statistics: Mapping[str, TensorStatistics],
     noise: Mapping[str, Noise],
     written: Collection[str],
+    glimpse: Mapping[str, TensorStatistics],
 ) -> tuple[Array, float]:
-    """One divisor for each channel, and the share of the noise that remains with it."""
+    """One divisor for each channel, and the share of the noise that remains with it.
+
+    Divisors fitted to every batch's extremes would leave no room for new data, where a channel
+    that was quiet may be the loudest. So they are fitted to a `glimpse` of a few batches, or else
+    to the channels' power, and judged by the extremes of all the batches.
+    """
     ones = np.ones(group.readers[0].input_channels)
     inputs = [name_of(layer.input or layer.node) for layer in group.readers]
     others = [name for name in map(name_of, group.values) if name in written and name not in inputs]
@@ -58,7 +64,10 @@ def best_divisor(
         return passing + sum(reader.noise(divisor) for reader in readers)
 
     quantizes_inputs = any(noise[layer.key].input for layer in group.readers)
-    sizes = [c.reach if quantizes_inputs else np.sqrt(c.power) for c in channels.values()]
+    sizes = []
+    for name, whole in channels.items():
+        seen = glimpse[name].channels if quantizes_inputs and name in glimpse else None
+        sizes.append(seen.reach if seen else np.sqrt(whole.power))
     size = np.max([size / (size.max() or 1) for size in sizes], 0)
     if not size.any() or not gain.any() or not total(ones) > 0:
         return ones, 1
@@ -68,7 +77,7 @@ def best_divisor(
 
 
 def _divisors(size: Array, weight: Array) -> Iterator[Array]:
-    # A channel that was quiet in calibration may not stay so: it is not stretched to the full range.
+    # Only loud channels are brought down; quiet ones are not stretched.
     size = np.maximum(size, np.median(size[size > 0]))
     weight = np.maximum(weight, np.median(weight[weight > 0]))
     for strength in _STRENGTHS:

@@ -1,18 +1,13 @@
 """What a finished `quantize` warns of, and what it suggests trying next."""
 
-import re
-import shlex
 from collections.abc import Iterator
 
 from quantcli.config import Config
 from quantcli.record import Report
+from quantcli.report.text import exclude_flag
 
 _POOR_SQNR, _GOOD_SQNR = 15.0, 35.0
 _SLOWER = 0.97  # nearer to 1 than this, a short timing cannot tell
-
-
-def exclude_flag(name: str) -> str:
-    return f"--exclude {shlex.quote(f'^{re.escape(name)}$')}"
 
 
 def warnings(report: Report, config: Config) -> Iterator[str]:

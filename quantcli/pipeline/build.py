@@ -19,6 +19,7 @@ from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.numerics.blocks import GGML
 from quantcli.pipeline.equalize import equalized
+from quantcli.pipeline.guard import Goal
 from quantcli.pipeline.judge import Judge
 from quantcli.pipeline.observe import observe
 from quantcli.pipeline.recipe import Recipe
@@ -29,7 +30,7 @@ from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress
 from quantcli.record import Step
 
-_JUDGE_ONE_IN, _FEWEST_TO_SPLIT = 6, 4
+_JUDGE_ONE_IN, _JUDGE_ONE_IN_GATED, _FEWEST_TO_SPLIT = 6, 3, 4
 _NEED_SAMPLES = ("clipping", "gptq", "bias-correction", "guard")
 
 
@@ -82,10 +83,9 @@ def build(
 
 def _searches(config: Config) -> bool:
     """An exact format leaves nothing to search for, unless a gate may raise some layers."""
-    gated = any(
-        gate is not None for gate in (config.min_sqnr, config.min_agreement, config.min_metric)
+    return config.effort != "fast" and (
+        Goal(config).is_gate or config.weights not in (*GGML, "fp16")
     )
-    return config.effort != "fast" and (gated or config.weights not in (*GGML, "fp16"))
 
 
 def _shown(stream: BatchStream | None, progress: Progress) -> Iterable[Batch]:
@@ -111,7 +111,7 @@ def _search(
     progress: Progress,
 ) -> Outcome:
     kept = reserve.kept
-    judged = max(1, len(kept) // _JUDGE_ONE_IN)
+    judged = max(1, len(kept) // (_JUDGE_ONE_IN_GATED if Goal(config).is_gate else _JUDGE_ONE_IN))
     split = len(kept) >= _FEWEST_TO_SPLIT
     judge = Judge(source, kept[:judged] if split else kept, config, metric)
     return Search(recipe, kept[judged:] if split else kept, judge, config, progress).run()
@@ -126,7 +126,7 @@ def _without_samples(recipe: Recipe, config: Config) -> Outcome:
         and "equalization" not in config.without
     ):
         # A rescaled tensor has only extremes, which suit linear layers but not feature maps.
-        candidate, groups = equalized(recipe, convolutions=False)
+        candidate, groups = equalized(recipe, {}, convolutions=False)
     if not groups:
         return Outcome(
             recipe, [Step(name="equalization", outcome="skipped", detail="needs --data"), *steps]

@@ -14,7 +14,6 @@ from quantcli.files import PathLike, check_outputs
 from quantcli.graph.interface import input_ports, output_ports
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.session import Session
-from quantcli.pipeline.advice import exclude_flag
 from quantcli.pipeline.measure import (
     measuring_inputs,
     not_compared,
@@ -25,6 +24,7 @@ from quantcli.pipeline.measure import (
 from quantcli.pipeline.record import data_info, model_info, new_report
 from quantcli.progress import Progress, silent
 from quantcli.record import LayerError, LayerInfo, Report, Size
+from quantcli.report.text import exclude_flag
 from quantcli.report.write import report_paths, write_reports
 
 _SAMPLES_INSIDE = 2  # of each kept batch: every layer's output is in memory at once
@@ -44,7 +44,7 @@ def compare(
     first, second = load_model(reference), load_model(other)
     require_same_inputs(first, second)
     _require_same_outputs(first, second)
-    data = (config.data or config.eval_data) if data is None else data
+    data = (config.eval_data or config.data) if data is None else data
     stream = open_batches(data, first.model, config, first.path)
     check_outputs(paths, [*first.files, *second.files, *stream.files, *measuring_inputs(config)])
 

@@ -15,7 +15,9 @@ from quantcli.planning.planner import Planner
 _LEVELS = {"full": 127, "pairs": 100, "7-bit": 64}
 
 
-def equalized(recipe: Recipe, convolutions: bool = True) -> tuple[Recipe, int]:
+def equalized(
+    recipe: Recipe, glimpse: Mapping[str, TensorStatistics], convolutions: bool = True
+) -> tuple[Recipe, int]:
     """The new recipe, whose rescaled tensors have extremes but no histograms, and its groups."""
     planner, plan = recipe.planner, recipe.plan
     shared = shared_weights(planner.layers)
@@ -32,7 +34,7 @@ def equalized(recipe: Recipe, convolutions: bool = True) -> tuple[Recipe, int]:
         if planner.scales.is_set_by_rule(name)
         or not (name in planner.statistics and planner.statistics[name].channels)
     }
-    result = equalize(planner.model, planner.statistics, noise, plan.wiring.written, fixed)
+    result = equalize(planner.model, planner.statistics, noise, plan.wiring.written, fixed, glimpse)
     statistics = dict(planner.statistics)
     for name, (source, divisor) in result.origins.items():
         channels = statistics[source].channels if source in statistics else None

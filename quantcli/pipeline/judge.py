@@ -1,8 +1,10 @@
 """Score a candidate by the model's outputs, on batches that no weight was fitted to."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from quantcli.config import Config
@@ -14,6 +16,23 @@ from quantcli.pipeline.shelf import Shelved
 from quantcli.record import Quality
 
 _KL_AT_ZERO_DB = 10.0  # so that a language model's score reads like an SQNR
+_LEAST_PROBABILITY = 1e-7
+
+
+@dataclass(frozen=True)
+class Judgement:
+    quality: Quality
+    noise: float | None  # comparable between candidates, and about a sum over layers
+
+    @property
+    def score(self) -> float | None:
+        return _score(self.quality)
+
+    def is_worse_than(self, other: "Judgement") -> bool:
+        if self.noise is None or other.noise is None:
+            by_metric = self.quality.get("metric", 0) < other.quality.get("metric", 0)
+            return other.noise is not None or by_metric
+        return self.noise > other.noise
 
 
 class Judge:
@@ -23,39 +42,51 @@ class Judge:
         self.batches, self.label = batches, source.path
         self._config, self._metric = config, metric
         session = self.open(source.model)
-        self._wanted = [Shelved(session.run(batch.load())) for batch in batches]
+        self._wanted: list[Shelved] = []
+        self._distributions = set(session.outputs)
+        for batch in batches:
+            outputs = session.run(batch.load())
+            self._wanted.append(Shelved(outputs))
+            self._distributions &= {k for k, v in outputs.items() if _is_distribution(v)}
 
     def open(self, model: ir.Model) -> Session:
         """On the CPU, whose kernels the result is for."""
         return Session(model, self.label, threads=self._config.threads)
 
-    def quality(self, model: ir.Model) -> Quality:
+    def of(self, model: ir.Model) -> Judgement:
         session = self.open(model)
-        return self.compare(session.run(batch.load()) for batch in self.batches)
+        return self.of_outputs(session.run(batch.load()) for batch in self.batches)
 
-    def compare(self, outputs: Iterable[Mapping[str, Any]]) -> Quality:
+    def of_outputs(self, outputs: Iterable[Mapping[str, Any]]) -> Judgement:
         """`outputs` belong to the first batches."""
-        comparison = Comparison(self._metric)
-        for batch, wanted, found in zip(self.batches, self._wanted, outputs, strict=False):
-            comparison.add(batch.load(), wanted.load(), found)
-        return comparison.quality()
+        plain = Comparison(self._metric)
+        # The error of probabilities lies in a few close calls. That of their logs is steadier.
+        steady = Comparison(language_model=False) if self._distributions else plain
+        for shelved, wanted, found in zip(self.batches, self._wanted, outputs, strict=False):
+            batch, reference = shelved.load(), wanted.load()
+            plain.add(batch, reference, found)
+            if steady is not plain:
+                steady.add(batch, self._as_logs(reference), self._as_logs(found))
+        score = _score(steady.quality())
+        return Judgement(plain.quality(), None if score is None else 10 ** (-score / 10))
+
+    def _as_logs(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: np.log(np.maximum(value, _LEAST_PROBABILITY, dtype=np.float32))
+            if name in self._distributions
+            else value
+            for name, value in outputs.items()
+        }
 
 
-def score(quality: Quality) -> float | None:
+def _score(quality: Quality) -> float | None:
     """In dB. Most of a language model's logits matter to no token, so it goes by KL divergence."""
     if language := quality.get("language_model"):
         return decibels(_KL_AT_ZERO_DB, max(language["kl_divergence"], 0))
     return quality["sqnr"]
 
 
-def noise(quality: Quality) -> float | None:
-    """The score as an amount that adds up over layers."""
-    found = score(quality)
-    return None if found is None else 10 ** (-found / 10)
-
-
-def is_worse(quality: Quality, than: Quality) -> bool:
-    new, old = score(quality), score(than)
-    if new is None or old is None:
-        return old is not None or quality.get("metric", 0) < than.get("metric", 0)
-    return new < old
+def _is_distribution(output: Any) -> bool:
+    if not isinstance(output, np.ndarray) or output.dtype.kind != "f" or output.ndim < 2:
+        return False
+    return bool((output >= 0).all()) and np.allclose(output.sum(-1, np.float32), 1, atol=1e-2)

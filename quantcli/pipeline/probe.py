@@ -12,12 +12,11 @@ from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.segments import Segment, split
 from quantcli.graph.session import Session
-from quantcli.pipeline.judge import Judge, noise
+from quantcli.pipeline.judge import Judge, Judgement
 from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.shelf import Shelved
 from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
-from quantcli.record import Quality
 
 _SEGMENTS = 12  # a probe starts at its layer's segment, which halves the work
 _MOST_LAYERS = 96  # so that time grows with the graph, and not with its square
@@ -37,7 +36,7 @@ class Prober:
         self.layers = [
             x for x in planner.layers if recipe.plan.layers[x.key].precision != "float32"
         ]
-        self._measured: dict[tuple[str, Choice], Quality] = {}
+        self._measured: dict[tuple[str, Choice], Judgement] = {}
         counts = [len(list(layers_of(node))) for node in planner.model.graph]
         self._segments = split(planner.model, counts, math.ceil(sum(counts) / _SEGMENTS))
         self._places = {
@@ -64,7 +63,7 @@ class Prober:
             chosen = sorted(chosen, key=lambda x: -self._own_noise(x, choices[x.key]))
             chosen = chosen[: _MOST_LAYERS * self._effort]
         found = {
-            layer.key: self._quality(layer, choices[layer.key])["sqnr"]
+            layer.key: self._probe(layer, choices[layer.key]).quality["sqnr"]
             for layer in progress(chosen, "Ranking layers", len(chosen))
         }
         return {key: sqnr for key, sqnr in found.items() if sqnr is not None}
@@ -74,7 +73,7 @@ class Prober:
 
     def noise(self, layer: Layer, choice: Choice) -> float:
         """In the outputs; where those cannot be compared, in the layer's own."""
-        found = noise(self._quality(layer, choice))
+        found = self._probe(layer, choice).noise
         return min(self._own_noise(layer, choice), 1) if found is None else found
 
     def _run_float(self, tensors: dict[str, Any]) -> list[Shelved]:
@@ -88,7 +87,7 @@ class Prober:
             tensors = _advance(segment, self._sessions[index], tensors)
         return entries
 
-    def _quality(self, layer: Layer, choice: Choice) -> Quality:
+    def _probe(self, layer: Layer, choice: Choice) -> Judgement:
         if (layer.key, choice) not in self._measured:
             recipe, start = self._recipe, self._places[layer.key]
             plan = recipe.planner.alone(layer, choice, recipe.clips)
@@ -107,7 +106,7 @@ class Prober:
                 return self._constants | tensors
 
             outputs = (finish(entries[start].load()) for entries in self._entries)
-            self._measured[layer.key, choice] = self._judge.compare(outputs)
+            self._measured[layer.key, choice] = self._judge.of_outputs(outputs)
         return self._measured[layer.key, choice]
 
     def _own_noise(self, layer: Layer, choice: Choice) -> float:

@@ -1,27 +1,30 @@
 """Try each algorithm in turn, and keep it only if the model's outputs get no worse."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from quantcli.calibration.samples import Samples
+from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config import Algorithm, Config
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer, shared_weights
 from quantcli.numerics.blocks import GGML
 from quantcli.pipeline.equalize import equalized, observed_again
-from quantcli.pipeline.guard import guard
-from quantcli.pipeline.judge import Judge, is_worse
+from quantcli.pipeline.guard import Trial, guard
+from quantcli.pipeline.judge import Judge, Judgement
 from quantcli.pipeline.observe import observe
 from quantcli.pipeline.probe import Prober
 from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.reserve import Numbered
 from quantcli.pipeline.shelf import Shelved
-from quantcli.planning.plan import FLOAT_WEIGHTS
+from quantcli.planning.plan import FLOAT_WEIGHTS, INTEGER_INPUTS
 from quantcli.progress import Progress
-from quantcli.record import Quality, Step, StepOutcome
+from quantcli.record import Step, StepOutcome
 from quantcli.rounding.clipping import best_range
 from quantcli.rounding.rounder import Rounder
+
+_GLIMPSE_ONE_IN = 4
 
 
 @dataclass
@@ -44,8 +47,8 @@ class Search:
     ) -> None:
         self._batches, self._judge, self._config, self._progress = batches, judge, config, progress
         self._outcome = Outcome(recipe)
-        self._quality = judge.quality(recipe.build(progress, "Rounding"))
-        self._record("nearest rounding", "kept", "the starting point", self._quality)
+        self._judgement = judge.of(recipe.build(progress, "Rounding"))
+        self._record("nearest rounding", "kept", "the starting point", self._judgement)
 
     def run(self) -> Outcome:
         if any(_is_tunable(self._recipe, layer) for layer in self._recipe.planner.layers):
@@ -76,7 +79,7 @@ class Search:
     def _equalize(self) -> None:
         """It comes first, since it changes the samples that the other steps learn from."""
         if self._wanted("equalization"):
-            candidate, groups = equalized(self._recipe)
+            candidate, groups = equalized(self._recipe, self._glimpse())
             if not groups:
                 self._record("equalization", "skipped", "no tensor's channels were uneven enough")
             elif self._try(
@@ -85,12 +88,22 @@ class Search:
                 return
         self._outcome.recipe = self._sampled(self._recipe)
 
+    def _glimpse(self) -> dict[str, TensorStatistics]:
+        planner, choices = self._recipe.planner, self._recipe.plan.layers
+        if not any(choice.precision in INTEGER_INPUTS for choice in choices.values()):
+            return {}
+        batches = self._load(self._batches[::_GLIMPSE_ONE_IN], "Equalizing")
+        return observe(planner.model, planner.statistics, batches, self._judge.label, self._config)
+
+    def _load(self, batches: Sequence[Shelved], label: str) -> Iterator[Numbered]:
+        shown = self._progress(batches, label, len(batches))
+        return (Numbered(number, "", batch.load()) for number, batch in enumerate(shown))
+
     def _sampled(self, recipe: Recipe) -> Recipe:
         planner, config, count = recipe.planner, self._config, len(self._batches)
         layers = [layer for layer in planner.layers if _is_tunable(recipe, layer)]
         samples = Samples(layers, count, config.sample_limit * 1e6, config.seed)
-        shown = self._progress(self._batches, "Sampling", count)
-        batches = (Numbered(number, "", batch.load()) for number, batch in enumerate(shown))
+        batches = self._load(self._batches, "Sampling")
         rescaled = [name for name in recipe.origins if name in planner.statistics]
         seen = observe(
             planner.model, rescaled, batches, self._judge.label, config, samples, by_channel=False
@@ -130,11 +143,10 @@ class Search:
     def _guard(self) -> None:
         prober = Prober(self._recipe, self._judge, len(self._batches), self._config)
         self._outcome.sensitivity = prober.rank(self._progress)
-        recipe, quality, detail = guard(
-            self._recipe, self._quality, self._judge, prober, self._progress
-        )
-        self._record("guard", "skipped" if recipe is self._recipe else "kept", detail, quality)
-        self._outcome.recipe = recipe
+        start = Trial(self._recipe, self._judgement)
+        trial, detail = guard(start, self._judge, prober, self._progress)
+        self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)
+        self._outcome.recipe = trial.recipe
 
     def _wanted(self, name: Algorithm) -> bool:
         if name in self._config.without:
@@ -142,20 +154,20 @@ class Search:
         return name not in self._config.without
 
     def _try(self, name: Algorithm, detail: str, candidate: Recipe) -> bool:
-        quality = self._judge.quality(candidate.build(self._progress, f"Trying {name}"))
-        kept = not is_worse(quality, self._quality)
-        self._record(name, "kept" if kept else "undone", detail, quality)
+        judgement = self._judge.of(candidate.build(self._progress, f"Trying {name}"))
+        kept = not judgement.is_worse_than(self._judgement)
+        self._record(name, "kept" if kept else "undone", detail, judgement)
         if kept:
-            self._outcome.recipe, self._quality = candidate, quality
+            self._outcome.recipe, self._judgement = candidate, judgement
         return kept
 
     def _record(
-        self, name: str, outcome: StepOutcome, detail: str, quality: Quality | None = None
+        self, name: str, outcome: StepOutcome, detail: str, judgement: Judgement | None = None
     ) -> None:
         step = Step(name=name, outcome=outcome, detail=detail)
-        if quality and quality["sqnr"] is not None:
-            step["sqnr"] = quality["sqnr"]
-        if quality and (language := quality.get("language_model")):
+        if judgement and (sqnr := judgement.quality["sqnr"]) is not None:
+            step["sqnr"] = sqnr
+        if judgement and (language := judgement.quality.get("language_model")):
             step["detail"] += f"; KL divergence {language['kl_divergence']:.3g}"
         self._outcome.steps.append(step)
 

@@ -11,6 +11,7 @@ from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Range
 
 _SHARES = np.geomspace(1, 0.25, 13)  # of each extreme
+_MOST_CLIPPED, _GLIMPSE = 0.002, 50_000  # a share of the values, judged from this many
 _SKETCH = 64  # random mixes of the output channels, which keep the error's size
 
 
@@ -41,15 +42,18 @@ def _sketch(weight: Array, seed: int) -> Array:
 def _clipping(rows: Array, weight: Array, limits: Array, sign: int) -> Array:
     """The output's squared error a row, for each limit. Few values pass it, so they go sparse."""
     groups, count, inputs = rows.shape
-    if not limits[0]:
-        return np.zeros(len(limits))
-    flat = rows.reshape(-1)
-    places = np.flatnonzero(flat > limits[-1] if sign > 0 else flat < limits[-1])
-    values, errors = sign * flat[places], []
-    for limit in sign * limits[::-1]:
-        places, values = places[values > limit], values[values > limit]
+    flat, limits, errors = rows.reshape(-1), sign * limits, np.full(len(limits), np.inf)
+    crowded = np.quantile(sign * flat[:: len(flat) // _GLIMPSE + 1], 1 - _MOST_CLIPPED)
+    tried = max(1, np.count_nonzero(limits > crowded))
+    tightest = float(limits[tried - 1])
+    places = np.flatnonzero(flat > tightest if sign > 0 else flat < -tightest)
+    values = sign * flat[places]
+    for index in reversed(range(tried)):
+        beyond = values > limits[index]
+        places, values = places[beyond], values[beyond]
         row, column = np.divmod(places, inputs)
-        entries = (values - np.float32(limit), (row, row // count * inputs + column))
+        entries = (values - np.float32(limits[index]), (row, row // count * inputs + column))
         excess = csr_array(entries, (groups * count, groups * inputs))
-        errors.append(np.square(excess @ weight.reshape(groups * inputs, -1)).sum(dtype=np.float64))
-    return np.array(errors[::-1]) / count
+        lost = excess @ weight.reshape(groups * inputs, -1)
+        errors[index] = np.einsum("ij,ij->", lost, lost) / count
+    return errors
