@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from quantcli import __version__
 from quantcli.arrays import Batch
+from quantcli.calibration.limited import LimitedTap, open_tap
 from quantcli.calibration.observer import Observer
-from quantcli.calibration.segmented import SegmentedTap, open_tap
+from quantcli.calibration.segmented import SegmentedTap
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.calibration.tap import Runtime, Tap
+from quantcli.calibration.tap import Runtime
 from quantcli.errors import InputError
 from quantcli.graph.protos import from_proto, to_proto
 from quantcli.graph.storage import spill
@@ -39,7 +40,7 @@ class Parcel:
         }
         self._names, self._axes = list(names), dict(axes)
         self._runtime, self._memory_limit = runtime, memory_limit
-        self._opened: tuple[ir.Model, Tap | SegmentedTap] | None = None
+        self._opened: SegmentedTap | LimitedTap | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
@@ -51,7 +52,7 @@ class Parcel:
             tap.run(batch, observer)
         return observer.snapshot()
 
-    def _open(self) -> Tap | SegmentedTap:
+    def _open(self) -> SegmentedTap | LimitedTap:
         if self._version != __version__:
             raise InputError(
                 f"--scheduler: a worker has quantcli {__version__}, and this machine has "
@@ -63,10 +64,6 @@ class Parcel:
                     key: spill([content.data], dtype, shape)
                     for key, (content, dtype, shape) in self._weights.items()
                 }
-                # The model is kept, because its scratch files go when it does.
                 model = from_proto(onnx.ModelProto.FromString(self._graph), tensors)
-                self._opened = (
-                    model,
-                    open_tap(model, self._names, self._runtime, self._memory_limit),
-                )
-            return self._opened[1]
+                self._opened = open_tap(model, self._names, self._runtime, self._memory_limit)
+            return self._opened

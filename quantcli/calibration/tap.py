@@ -14,6 +14,7 @@ from quantcli.graph.edit import name_of
 from quantcli.graph.session import Session
 
 Callback: TypeAlias = Callable[[str, Array], object]
+Adjust: TypeAlias = Callable[[ort.SessionOptions], None]
 
 
 def _any_shape(options: ort.SessionOptions) -> None:
@@ -29,7 +30,7 @@ class Runtime:
     provider: str = "cpu"
     threads: int | None = None
 
-    def open(self, model: ir.Model, *changes: Callable[[ort.SessionOptions], None]) -> Session:
+    def open(self, model: ir.Model, *changes: Adjust) -> Session:
         def adjust(options: ort.SessionOptions) -> None:
             for change in (_any_shape, *changes):
                 change(options)
@@ -45,7 +46,7 @@ class Tap:
         model: ir.Model,
         names: Collection[str],
         runtime: Runtime,
-        *changes: Callable[[ort.SessionOptions], None],
+        *changes: Adjust,
     ) -> None:
         self.names = frozenset(names)
         self._outputs = [name_of(value) for value in model.graph.outputs]

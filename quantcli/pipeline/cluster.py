@@ -20,7 +20,7 @@ from quantcli.pipeline.in_order import in_order
 from quantcli.pipeline.reserve import Numbered
 
 # A task's size depends on the data alone, so the sums do not depend on the cluster.
-_TASK_BATCHES, _TASK_BYTES = 4, 16e6
+_TASK_BATCHES, _TASK_BYTES = 8, 16e6
 _WORKER_WAIT_SECONDS = 300
 
 

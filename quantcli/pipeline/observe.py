@@ -9,12 +9,13 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
+from quantcli.calibration.limited import open_tap
 from quantcli.calibration.observer import Observer
 from quantcli.calibration.samples import Samples
-from quantcli.calibration.segmented import open_tap
+from quantcli.calibration.segmented import even_tap
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.calibration.summary import Summary, summarize
-from quantcli.calibration.tap import Runtime, Tap
+from quantcli.calibration.tap import Runtime
 from quantcli.calibration.watched import named_channel_axes
 from quantcli.config import Config
 from quantcli.graph.layers import find_layers
@@ -98,7 +99,7 @@ def _in_lanes(
     runtime: Runtime,
 ) -> Generator[int, None, None]:
     # Where the lanes alone fill the cores, the runtime's own threads would only wait on each other.
-    tap = Tap(model, names, replace(runtime, threads=1) if _cores() <= _LANES else runtime)
+    tap = even_tap(model, names, replace(runtime, threads=1) if _cores() <= _LANES else runtime)
 
     def run(number: int, batch: Batch) -> list[tuple[int, str, Summary]]:
         mask, found = padding_mask(batch), []

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from quantcli import Monitor
-from quantcli.calibration.segmented import SegmentedTap
+from quantcli.calibration.limited import LimitedTap
 from quantcli.calibration.tap import Runtime
 from quantcli.graph.edit import all_values
 from tests.graphs import build, prepared, run, saved
@@ -114,7 +114,7 @@ def test_subgraphs_nest():
 
 def test_subgraphs_run_in_segments_too():
     model, seen = prepared(build(LOOP)), defaultdict(list)
-    tap = SegmentedTap(model, [v.name for v in all_values(model)], Runtime("loop"), limit=1)
+    tap = LimitedTap(model, [v.name for v in all_values(model)], Runtime("loop"), limit=1)
     tap.run({"x": X, "n": np.array(2)}, lambda name, array: seen[name].append(array))
     np.testing.assert_array_equal(seen["repeat/body/d"], [2 * X, 3 * X])
     np.testing.assert_array_equal(seen["y"], [3 * X])

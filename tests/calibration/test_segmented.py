@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from quantcli.calibration.segmented import SegmentedTap
+from quantcli.calibration.limited import LimitedTap, open_tap
 from quantcli.calibration.tap import Runtime, Tap
 from tests.graphs import build, prepared, weight
 
@@ -37,10 +37,10 @@ def peak_bytes(tap, rows):
     return max(peaks)
 
 
-@pytest.mark.parametrize("limit", [1, LIMIT, 1e9])
+@pytest.mark.parametrize("limit", [None, 1e-6, 0.04, 1000])
 def test_every_tensor_comes_once_with_the_same_values(chain, limit):
     runtime = Runtime("chain", threads=1)
-    found = tensors(SegmentedTap(chain, NAMES, runtime, limit), 50)
+    found = tensors(open_tap(chain, NAMES, runtime, limit), 50)
     wanted = tensors(Tap(chain, NAMES, runtime), 50)
     assert [name for name, _ in found] == NAMES
     np.testing.assert_allclose([a for _, a in found], [a for _, a in wanted], atol=1e-5)
@@ -49,5 +49,11 @@ def test_every_tensor_comes_once_with_the_same_values(chain, limit):
 def test_the_limit_holds_as_batches_grow(chain):
     runtime = Runtime("chain", threads=1)
     assert peak_bytes(Tap(chain, NAMES, runtime), 100) > 2 * LIMIT
-    tap = SegmentedTap(chain, NAMES, runtime, LIMIT)
+    tap = LimitedTap(chain, NAMES, runtime, LIMIT)
     assert max(peak_bytes(tap, rows) for rows in (2, 50, 55, 100, 3)) <= LIMIT
+
+
+def test_even_with_no_limit_the_tensors_are_not_all_alive_together(chain):
+    runtime = Runtime("chain", threads=1)
+    whole = peak_bytes(Tap(chain, NAMES, runtime), 100)
+    assert peak_bytes(open_tap(chain, NAMES, runtime, None), 100) < whole
