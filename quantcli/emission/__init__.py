@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from quantcli.emission.activations import wire
 from quantcli.emission.finish import finish
+from quantcli.emission.fused_bias import fuse_biases
 from quantcli.emission.layers import LayerWriter
 from quantcli.graph.edit import Editor
 from quantcli.graph.layers import Layer, find_layers
@@ -25,5 +26,6 @@ def emit(
         if layer.key in plan.layers:
             writer.write(layer, copies[layer.key])
     wire(editor, plan, target)
+    fuse_biases(editor, plan.fused_biases)
     finish(editor, plan, copies.values(), target)
     return model

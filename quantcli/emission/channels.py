@@ -3,37 +3,37 @@
 import numpy as np
 import onnx_ir as ir
 
-from quantcli.emission.products import replace_product
+from quantcli.emission.products import integer_product, replace_product
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
 from quantcli.planning.plan import Choice
+from quantcli.planning.target import Target
 from quantcli.rounding.rounded import Rounded
 
 _FLOAT = ir.DataType.FLOAT
 
 
 class ChannelWriter:
-    """Unless it `shares_across_graphs`, a subgraph gets weights of its own.
-
-    ONNX Runtime fails to load a float MatMul whose DQ reads weights from an outer graph.
-    """
-
-    def __init__(self, editor: Editor, shares_across_graphs: bool) -> None:
-        self._editor, self._shares_across_graphs = editor, shares_across_graphs
+    def __init__(self, editor: Editor, target: Target) -> None:
+        self._editor, self._target = editor, target
         self._stored: dict[tuple[Rounded, ir.Graph | None], ir.Value] = {}
         self._dynamic: dict[tuple[ir.Value | None, ir.Graph | None], ir.Node] = {}
 
     def write_dequantized(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
-        axis = 1 - layer.axis if layer.transposed else layer.axis
-        name, scale = name_of(layer.weight), self._scale(layer, choice, rounded)
+        editor, node, name = self._editor, layer.node, name_of(layer.weight)
+        flips_first = layer.transposed and self._target.transposes_integers
         zeros = np.zeros(layer.outputs if choice.per_channel else (), np.int8)
-        zero = self._editor.constant(f"{name}_zero", zeros, self._home(layer))
-        inputs = [self._integers(layer, rounded, layer.transposed), scale, zero]
+        inputs = [
+            self._integers(layer, rounded, flips_first),
+            self._scale(layer, choice, rounded),
+            editor.constant(f"{name}_zero", zeros, self._home(layer)),
+        ]
+        axis = 1 - layer.axis if flips_first else layer.axis
         per_axis = {"axis": axis} if choice.per_channel else {}
-        weight = self._editor.before(
-            layer.node, "DequantizeLinear", inputs, f"{name}_dequantized", **per_axis
-        )
-        layer.node.replace_input_with(layer.slot, weight)
+        weight = editor.before(node, "DequantizeLinear", inputs, f"{name}_dequantized", **per_axis)
+        if layer.transposed and not flips_first:
+            weight = editor.transposed(node, weight)
+        node.replace_input_with(layer.slot, weight)
 
     def write_stored(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
         """The runtime folds Cast and Mul as it loads, so the layer runs at float speed."""
@@ -56,7 +56,6 @@ class ChannelWriter:
         editor.follow(node.outputs[0], [scales, wide_rows, rows], "int8")
 
     def write_dynamic(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
-        """The runtime fuses these nodes into one kernel."""
         editor, node, name = self._editor, layer.node, name_of(layer.node.outputs[0])
         key = node.inputs[0], node.graph
         if key not in self._dynamic:
@@ -64,18 +63,17 @@ class ChannelWriter:
                 "DynamicQuantizeLinear", node.inputs[:1], f"{name}_input", 3
             )
             node.prepend(self._dynamic[key])
-        values, input_scale, zero = self._dynamic[key].outputs
+        weight = self._integers(layer, rounded, layer.axis == 0)
         scale = self._scale(layer, choice, rounded)
-        weight_zero = editor.constant(f"{name_of(layer.weight)}_zero", np.int8(0))
-        inputs = [values, self._integers(layer, rounded, layer.axis == 0), zero, weight_zero]
-        product = editor.make("MatMulInteger", inputs, f"{name}_int32")
-        scales = editor.make("Mul", [input_scale, scale], f"{name}_scales")
-        wide = editor.make("Cast", product.outputs, f"{name}_whole", to=_FLOAT)
-        result = editor.make("Mul", [wide.outputs[0], scales.outputs[0]], f"{name}_scaled")
-        replace_product(editor, node, [product, scales, wide, result])
+        chain = integer_product(editor, node, self._dynamic[key].outputs, weight, scale)
+        replace_product(editor, node, chain)
 
     def _home(self, layer: Layer) -> ir.Graph | None:
-        return None if self._shares_across_graphs else layer.node.graph
+        """Where its constants go; None is the main graph, where branches share them.
+
+        ONNX Runtime fails to load a MatMul that it runs in float if its DQ reads an outer graph's.
+        """
+        return None if self._target.ort_cpu else layer.node.graph
 
     def _scale(self, layer: Layer, choice: Choice, rounded: Rounded) -> ir.Value:
         scales = rounded.grid.scale.ravel()
@@ -90,6 +88,4 @@ class ChannelWriter:
             content = rounded.rows if as_rows else layer.from_matrix(rounded.integers())
             self._stored[rounded, home] = self._editor.constant(name, content, home)
         stored = self._stored[rounded, home]
-        if not transposed:
-            return stored
-        return self._editor.before(layer.node, "Transpose", [stored], f"{name}_T", perm=[1, 0])
+        return self._editor.transposed(layer.node, stored) if transposed else stored

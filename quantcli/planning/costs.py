@@ -20,6 +20,7 @@ _INTEGER_PRODUCT = 0.5
 _DEPTHWISE_FLOAT, _DEPTHWISE_INTEGER = 3.0, 3.0
 _REQUANTIZE = 8.0  # an output value
 _QUANTIZE_ROW, _FIND_RANGE = 4.0, 4.0  # a linear layer's input value
+_ADD_BIAS = 4.0  # its output value
 _ELEMENT_FLOAT, _ELEMENT_INTEGER = 12.0, 8.0
 # Between float and integer feature maps, the layout changes as well as the type.
 _CONVERT = 40.0
@@ -48,6 +49,11 @@ class Costs:
             return products_cost + products / layer.fan_in * _REQUANTIZE
         per_value = _QUANTIZE_ROW + (_FIND_RANGE if precision == "int8-dynamic" else 0)
         return products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
+
+    def fusing_bias_pays(self, layer: Layer) -> bool:
+        """A MatMul's bias is an Add of its own, and fusing it takes one more small node."""
+        separate = layer.node.op_type == "MatMul" and layer.bias_use is not None
+        return separate and self.products(layer) / layer.fan_in * _ADD_BIAS > _EXTRA_NODE
 
     def connector(self, node: ir.Node, integer: bool) -> float:
         size = max(map(self.size, (*data_inputs(node), *integer_results(node))))

@@ -47,3 +47,4 @@ class Plan:
     wiring: Wiring
     scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
     cost: float = 0  # predicted time, in float multiply-adds
+    fused_biases: frozenset[str] = frozenset()  # MatMuls written as MatMulInteger, for speed

@@ -64,7 +64,8 @@ class Planner:
         if nodes:
             ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
             wiring = self.target.wire(self.model, ordered, self.scales.has_range)
-        return Plan(choices, wiring, self.scales.of(wiring, clips or {}), cost)
+        scales = self.scales.of(wiring, clips or {})
+        return Plan(choices, wiring, scales, cost, self._fused_biases(choices))
 
     def alone(self, layer: Layer, choice: Choice, clips: Mapping[str, Range]) -> Plan:
         """A plan that quantizes one layer, and only the tensors that it reads and writes."""
@@ -123,6 +124,16 @@ class Planner:
             prices[node] = self.costs.connector(node, False), self.costs.connector(node, True)
         integer, price = place(prices, readers, self.costs)
         return integer | readers, cost + price
+
+    def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
+        """`--effort fast` and `--placement all` keep to plain Q/DQ."""
+        tunes = self._weighs_costs and self.config.effort != "fast"
+        return frozenset(
+            layer.name
+            for layer in self.layers
+            if tunes and choices[layer.key].precision == "int8"
+            if self.costs.fusing_bias_pays(layer)
+        )
 
     def _match_sharers(self, choices: dict[str, Choice]) -> None:
         """Give a shared weight one limit, so that it is stored once."""
