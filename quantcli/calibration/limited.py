@@ -10,7 +10,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantcli.calibration.expose import inner_values
-from quantcli.calibration.segmented import SegmentedTap, even_tap
+from quantcli.calibration.segmented import SEGMENTS, SegmentedTap, even_tap
 from quantcli.calibration.tap import Callback, Runtime
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.segments import split
@@ -49,7 +49,9 @@ class LimitedTap:
         if not any(_within(shapes, measured) for measured in self._measured):
             self._measured.append(shapes)
             self._bytes = np.maximum(self._bytes, self._measure(feed))
-            segments = split(self._model, self._bytes.tolist(), self._most)
+            # A generous limit must not take more memory than none does.
+            most = min(self._most, self._bytes.sum() / SEGMENTS)
+            segments = split(self._model, self._bytes.tolist(), most)
             self._tap = SegmentedTap(segments, self._names, self._runtime, _frugal)
 
     def _measure(self, feed: Mapping[str, Any]) -> list[float]:

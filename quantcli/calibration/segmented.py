@@ -15,7 +15,7 @@ from quantcli.graph.edit import name_of
 from quantcli.graph.segments import Segment, split
 
 # Each segment is a session with its own threads, so a larger graph gets longer segments.
-_MOST_SEGMENTS, _FEWEST_TENSORS = 16, 8
+SEGMENTS, _FEWEST_TENSORS = 16, 8
 
 
 class SegmentedTap:
@@ -58,7 +58,7 @@ def even_tap(model: ir.Model, names: Collection[str], runtime: Runtime) -> Segme
     """Segments that expose about as many tensors. Cuts change rounding, so no data moves them."""
     names = frozenset(names)
     counts = [len(_made_by(node, names)) for node in model.graph]
-    segments = split(model, counts, max(_FEWEST_TENSORS, sum(counts) / _MOST_SEGMENTS))
+    segments = split(model, counts, max(_FEWEST_TENSORS, sum(counts) / SEGMENTS))
     return SegmentedTap(segments, names, runtime, _share_arena)
 
 

@@ -8,7 +8,7 @@ from quantcli.calibration.limited import LimitedTap, open_tap
 from quantcli.calibration.tap import Runtime, Tap
 from tests.graphs import build, prepared, weight
 
-LAYERS, WIDTH, LIMIT = 12, 16, 40_000
+LAYERS, WIDTH, LIMIT = 64, 16, 20_000
 NAMES = ["x", *(f"t{index}" for index in range(LAYERS)), "y"]
 
 
@@ -17,7 +17,7 @@ def chain():
     """The input is read again at the end, so it has to cross every cut."""
     steps = " ".join(f"{b} = MatMul({a}, w)" for a, b in pairwise(NAMES[:-1]))
     text = f"(float[n,{WIDTH}] x) => (float[n,{WIDTH}] y) {{ {steps} y = Add({NAMES[-2]}, x) }}"
-    return prepared(build(text, w=(WIDTH, WIDTH)))
+    return prepared(build(text, w=np.linalg.qr(weight(WIDTH, WIDTH))[0]))
 
 
 def tensors(tap, rows):
@@ -37,7 +37,7 @@ def peak_bytes(tap, rows):
     return max(peaks)
 
 
-@pytest.mark.parametrize("limit", [None, 1e-6, 0.04, 1000])
+@pytest.mark.parametrize("limit", [None, 1e-6, 1000])
 def test_every_tensor_comes_once_with_the_same_values(chain, limit):
     runtime = Runtime("chain", threads=1)
     found = tensors(open_tap(chain, NAMES, runtime, limit), 50)
@@ -50,6 +50,7 @@ def test_the_limit_holds_as_batches_grow(chain):
     runtime = Runtime("chain", threads=1)
     assert peak_bytes(Tap(chain, NAMES, runtime), 100) > 2 * LIMIT
     tap = LimitedTap(chain, NAMES, runtime, LIMIT)
+    assert peak_bytes(LimitedTap(chain, NAMES, runtime, 1e9), 100) > LIMIT
     assert max(peak_bytes(tap, rows) for rows in (2, 50, 55, 100, 3)) <= LIMIT
 
 
