@@ -65,6 +65,7 @@ class _Lifter:
         """The node that now stands for `node`, and the sequences as they come out of it."""
         if node.op_type == "Scan":
             return node, self.through_node(shadow_loop(self._editor, node), sequences)[1]
+        inputs = list(node.inputs)
         if node.op_type == "If":
             place = len(node.outputs)
             for branch in _subgraphs(node):
@@ -72,15 +73,16 @@ class _Lifter:
         else:
             body = node.attributes["body"].as_graph()
             place = len(body.inputs) - 2  # after the values that it already carries
-            node.resize_inputs(len(body.inputs) + len(sequences))
-            carried = {}
-            for name, sequence in sequences.items():
-                node.replace_input_with(len(body.inputs), sequence)
-                carried[name] = ir.Value(name=self._editor.unique("monitored"), type=sequence.type)
-                body.inputs.append(carried[name])
+            inputs += [None] * (len(body.inputs) - len(inputs))  # a condition that was left off
+            inputs += sequences.values()
+            carried = {
+                name: ir.Value(name=self._editor.unique("monitored"), type=sequence.type)
+                for name, sequence in sequences.items()
+            }
+            body.inputs.extend(carried.values())
             for index, sequence in enumerate(self._through_graph(body, carried), place + 1):
                 body.outputs.insert(index, sequence)
-        grown = self._with_outputs(node, place, len(sequences))
+        grown = self._grown(node, inputs, place, len(sequences))
         results = dict(zip(sequences, grown.outputs[place:], strict=False))
         for name, result in results.items():
             result.type = sequences[name].type
@@ -118,9 +120,11 @@ class _Lifter:
         node.outputs[0].type = kind
         return node.outputs[0]
 
-    def _with_outputs(self, node: ir.Node, place: int, count: int) -> ir.Node:
-        """Replace a node by one with `count` more outputs, which start at `place`."""
-        grown = self._editor.make(node.op_type, node.inputs, "monitored", len(node.outputs) + count)
+    def _grown(
+        self, node: ir.Node, inputs: list[ir.Value | None], place: int, count: int
+    ) -> ir.Node:
+        """Replace a node by one with `inputs` and `count` more outputs, which start at `place`."""
+        grown = self._editor.make(node.op_type, inputs, "monitored", len(node.outputs) + count)
         grown.attributes.update(node.attributes)
         node.prepend(grown)
         kept = [*grown.outputs[:place], *grown.outputs[place + count :]]
