@@ -1,0 +1,30 @@
+"""The peers that each workload is measured beside."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Peers:
+    fastest: str  # pace is measured against this one
+    minmax: str | None = None  # ONNX Runtime's static quantizer at its best
+    nncf: str | None = None  # the more accurate of NNCF's two settings
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for name in (self.fastest, self.minmax, self.nncf) if name))
+
+
+PEERS = {
+    "sample": Peers("ort-tuned", "ort-tuned", "nncf-7bit"),
+    "resnet50": Peers("ort-tuned", "ort-tuned", "nncf"),
+    "minilm": Peers("ort-dynamic", "ort-matmul", "nncf"),
+    "distilbert": Peers("ort-dynamic", "ort-matmul", "nncf-7bit"),
+    "vit": Peers("ort-dynamic", "ort-matmul", "nncf-7bit"),
+    "ocr": Peers("ort-tuned", "ort-tuned", "nncf-7bit"),
+    "smollm": Peers("ort-int4"),
+    "smollm-kv": Peers("ort-int4"),
+    "detr": Peers("ort-tuned", "ort-tuned"),
+    "reranker": Peers("ort-dynamic", "ort-matmul"),
+    "wav2vec2": Peers("ort-matmul", "ort-matmul"),
+}
+CORE = ["resnet50", "minilm", "distilbert", "vit", "ocr"]

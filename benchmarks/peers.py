@@ -1,0 +1,101 @@
+"""Quantize with a peer: python -m benchmarks.peers WORKLOAD_FOLDER PEER OUT.onnx
+
+This runs in the peers' own environment, so it imports nothing from the project.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+TRANSFORMERS = {"vit", "minilm", "distilbert", "reranker", "wav2vec2"}
+
+
+def batches(folder: Path) -> Iterator[dict[str, Any]]:
+    return (dict(np.load(file)) for file in sorted((folder / "calib").glob("*.npz")))
+
+
+def load_per_channel_ready(folder: Path) -> onnx.ModelProto:
+    """Per-channel scales need opset 13, and neither peer converts by itself."""
+    model = onnx.load(folder / "model.onnx")
+    if model.opset_import[0].version < 13:
+        return onnx.version_converter.convert_version(model, 13)
+    return model
+
+
+def ort_static(folder: Path, out: Path, **options: object) -> None:
+    from onnxruntime import quantization
+
+    stream = batches(folder)
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, Any] | None:
+            return next(stream, None)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source, prepared = Path(scratch) / "source.onnx", Path(scratch) / "prepared.onnx"
+        onnx.save(load_per_channel_ready(folder), source)
+        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            prepared,
+            out,
+            Reader(),
+            calibrate_method=quantization.CalibrationMethod.MinMax,
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,
+            **options,
+        )
+
+
+def ort_matmul(folder: Path, out: Path) -> None:
+    products = ["MatMul", "Gemm"]
+    extra = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": products}
+    ort_static(folder, out, op_types_to_quantize=products, extra_options=extra)
+
+
+def ort_dynamic(folder: Path, out: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(folder / "model.onnx", out, per_channel=True, reduce_range=True)
+
+
+def ort_int4(folder: Path, out: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = onnx.load(folder / "model.onnx")
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=False, accuracy_level=4)
+    quantizer.process()
+    Path(f"{out}.data").unlink(missing_ok=True)  # onnx appends to a data file that exists
+    quantizer.model.save_model_to_file(str(out), True)
+
+
+def nncf_static(folder: Path, out: Path, seven_bits: bool = False) -> None:
+    import nncf
+
+    model, options = load_per_channel_ready(folder), {}
+    if folder.name in TRANSFORMERS:
+        options["model_type"] = nncf.ModelType.TRANSFORMER
+    if seven_bits:
+        options["advanced_parameters"] = nncf.AdvancedQuantizationParameters(
+            overflow_fix=nncf.OverflowFix.ENABLE
+        )
+    onnx.save(nncf.quantize(model, nncf.Dataset(list(batches(folder))), **options), out)
+
+
+PEERS: dict[str, Callable[[Path, Path], None]] = {
+    "ort-tuned": ort_static,
+    "ort-matmul": ort_matmul,
+    "ort-dynamic": ort_dynamic,
+    "ort-int4": ort_int4,
+    "nncf": nncf_static,
+    "nncf-7bit": partial(nncf_static, seven_bits=True),
+}
+
+if __name__ == "__main__":
+    PEERS[sys.argv[2]](Path(sys.argv[1]), Path(sys.argv[3]))

@@ -1,0 +1,53 @@
+"""Run the benchmark: python -m benchmarks.run --workloads FOLDER --out FOLDER"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.bench import Bench
+from benchmarks.catalog import PEERS
+from benchmarks.suites import ablation, accuracy, cost, generation, large, openvino
+
+SUITES = {
+    "accuracy": accuracy.tables,
+    "ablation": ablation.tables,
+    "generation": generation.tables,
+    "openvino": openvino.tables,
+    "cost": cost.tables,
+    "large": large.tables,
+}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.run")
+    parser.add_argument("--workloads", type=Path, required=True, help="from benchmarks.workloads")
+    parser.add_argument("--out", type=Path, required=True, help="gets models, logs and records")
+    parser.add_argument("--only", nargs="+", action="extend", choices=[*PEERS, "generated"])
+    parser.add_argument("--suite", nargs="+", action="extend", choices=SUITES)
+    parser.add_argument(
+        "--peer-python", type=Path, default=Path(sys.executable), help="a Python that has NNCF"
+    )
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_options()
+    # Turns off NNCF's and OpenVINO's usage statistics.
+    os.environ.update(CI="true", NNCF_CI="1")
+    # Not resolve(): a virtual environment's python is a link out of it.
+    peer_python = options.peer_python.absolute()
+    bench = Bench(
+        options.workloads.resolve(), options.out.resolve(), options.only or [], peer_python
+    )
+    for suite in options.suite or SUITES:
+        with bench.attempt(suite):
+            for table in SUITES[suite](bench):
+                print(table, flush=True)
+    if bench.failures:
+        print("### Failed\n", *(f"- {failure}" for failure in bench.failures), sep="\n")
+    return 1 if bench.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

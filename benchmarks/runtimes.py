@@ -1,0 +1,52 @@
+"""Opens a model in ONNX Runtime or OpenVINO, with the settings that a user would get."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnxruntime
+
+from quantcli.arrays import Array, Batch
+
+Run: TypeAlias = Callable[[Batch], list[Array]]
+Runtime: TypeAlias = Callable[[Path], Run]
+
+WEIGHTED_LAYERS = {"Convolution", "Deconvolution", "FullyConnected", "MatMul"}
+
+
+def open_session(model: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # Sessions take turns here; an idle one must not spin on another's cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+
+
+def ort(model: Path) -> Run:
+    session = open_session(model)
+    return lambda batch: session.run(None, batch)
+
+
+def compile_for_openvino(model: Path) -> Any:
+    from openvino import Core
+
+    # Left to itself, OpenVINO runs float models in 16 bits on some CPUs.
+    return Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
+def openvino(model: Path) -> Run:
+    compiled = compile_for_openvino(model)
+    return lambda batch: list(compiled(dict(batch)).to_tuple())
+
+
+def openvino_kernels(model: Path, batch: Batch) -> dict[str, float]:
+    """How many convolutions and matrix products OpenVINO runs, and how many on integers."""
+    compiled = compile_for_openvino(model)
+    compiled(dict(batch))  # with dynamic shapes, kernels are picked on the first run
+    layers = [node.get_rt_info() for node in compiled.get_runtime_model().get_ordered_ops()]
+    precisions = [
+        layer["runtimePrecision"].astype(str)
+        for layer in layers
+        if layer["layerType"].astype(str) in WEIGHTED_LAYERS
+    ]
+    return {"integer_layers": sum(p in ("u8", "i8") for p in precisions), "layers": len(precisions)}

@@ -1,0 +1,83 @@
+"""Accuracy and speed of models on a workload's test batches."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import onnx
+
+from benchmarks import metrics
+from benchmarks.records import Figures, kept, size_mb
+from benchmarks.runtimes import Run, Runtime, ort
+from quantcli.arrays import Batch
+
+ROUNDS = 3
+# A round holds as many batches as the float model runs in this time, within bounds.
+ROUND_SECONDS, FEWEST_BATCHES, MOST_BATCHES = 6, 8, 48
+
+
+def held_out_files(folder: Path) -> list[Path]:
+    return sorted((folder / "test").glob("*.npz"))
+
+
+def load_batch(file: Path) -> Batch:
+    return dict(np.load(file))
+
+
+def spread(files: Sequence[Path], count: int) -> Sequence[Path]:
+    """At most `count` files, from all over the list."""
+    count = min(count, len(files))
+    return [files[index * len(files) // count] for index in range(count)]
+
+
+def accuracy(folder: Path, model: Path, runtime: Runtime) -> Figures:
+    """The reference is always the float model in ONNX Runtime."""
+    truth, source = json.loads((folder / "truth.json").read_text()), folder / "model.onnx"
+    if truth["metric"] == "lines":
+        metadata = {entry.key: entry.value for entry in onnx.load(source).metadata_props}
+        truth["alphabet"] = ["", *metadata["character"].splitlines(), " "]
+
+    def predict(run: Run) -> list[Any]:
+        batches = map(load_batch, held_out_files(folder))
+        return [item for b in batches for item in metrics.predictions(truth["metric"], run(b), b)]
+
+    wanted = kept(folder / "float-predictions.json", lambda: predict(ort(source)))
+    found = wanted if model == source else predict(runtime(model))
+    return {**metrics.figures(truth, found, wanted), "mb": size_mb(model)}
+
+
+def seconds(run: Run, batch: Batch) -> float:
+    start = time.perf_counter()
+    run(batch)
+    return time.perf_counter() - start
+
+
+def speedups(folder: Path, models: Mapping[str, Path], runtime: Runtime) -> list[Figures]:
+    """For each round, each model's median over batches of float time / its own time."""
+    runs = {name: runtime(path) for name, path in {"": folder / "model.onnx", **models}.items()}
+    files = held_out_files(folder)
+    first = load_batch(files[0])
+    for run in runs.values():
+        run(first)
+    count = np.clip(ROUND_SECONDS // seconds(runs[""], first), FEWEST_BATCHES, MOST_BATCHES)
+    rounds, order = [], list(runs)
+    for _ in range(ROUNDS):
+        times = []
+        for batch in map(load_batch, spread(files, int(count))):
+            times.append({name: seconds(runs[name], batch) for name in order})
+            order.append(order.pop(0))  # no model is always the first to read the batch
+        rounds.append({name: median(t[""] / t[name] for t in times) for name in models})
+    return rounds
+
+
+def summarize(rounds: Sequence[Figures], peer: str | None, key: str) -> dict[str, Figures]:
+    """Medians over rounds: each model's rate under `key`, and its `pace` against the peer."""
+    result = {name: {key: median(rates[name] for rates in rounds)} for name in rounds[0]}
+    if peer is not None and peer in result:
+        for name, figures in result.items():
+            figures["pace"] = median(rates[name] / rates[peer] for rates in rounds)
+    return result

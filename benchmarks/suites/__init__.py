@@ -1,0 +1,1 @@
+"""One file a suite. Each has `tables(bench)`, which yields Markdown."""

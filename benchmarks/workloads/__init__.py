@@ -1,0 +1,1 @@
+"""Builders of the workload folders. They need PyTorch, which the runner does not."""

@@ -1,0 +1,41 @@
+"""Build workloads: python -m benchmarks.workloads --data FOLDER --out FOLDER [NAME ...]"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.workloads import language, ocr, speech, text, vision
+
+BUILDERS = {
+    "resnet50": vision.resnet50,
+    "vit": vision.vit,
+    "detr": vision.detr,
+    "minilm": text.minilm,
+    "distilbert": text.distilbert,
+    "reranker": text.reranker,
+    "ocr": ocr.ocr,
+    "wav2vec2": speech.wav2vec2,
+    "smollm": language.smollm,
+    "smollm-kv": language.smollm_kv,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.workloads")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
+    parser.add_argument("--out", type=Path, required=True, help="gets a folder a workload")
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(BUILDERS)}")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BUILDERS):
+        parser.error(f"no workload {', '.join(sorted(unknown))}; choose from {', '.join(BUILDERS)}")
+    if not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder; benchmarks/README.md says what it holds")
+    for name in options.names or BUILDERS:
+        out = options.out / name
+        if not (out / "truth.json").exists():
+            out.mkdir(parents=True, exist_ok=True)
+            BUILDERS[name](options.data, out)
+            print("built", out, flush=True)
+
+
+if __name__ == "__main__":
+    main()

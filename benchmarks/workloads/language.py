@@ -1,0 +1,104 @@
+"""A small language model, exported without and with a key/value cache."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+from benchmarks.workloads.folder import Batch, Positional, write_batches, write_truth
+
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WINDOW = 256
+
+
+def load_model() -> Any:
+    return AutoModelForCausalLM.from_pretrained(
+        REPO, attn_implementation="eager", dtype=torch.float32
+    )
+
+
+def windows(data: Path, part: str, count: int) -> list[Batch]:
+    text = (data / f"wikitext2-{part}-head.txt").read_text()
+    ids = np.array(AutoTokenizer.from_pretrained(REPO)(text)["input_ids"], np.int64)
+    return [{"input_ids": window} for window in ids[: count * WINDOW].reshape(count, 1, WINDOW)]
+
+
+def smollm(data: Path, out: Path) -> None:
+    test = windows(data, "test", 32)
+    write_batches(out / "calib", windows(data, "valid", 64))
+    write_batches(out / "test", test)
+    # The dynamo exporter, for variety: it writes the weights as external data.
+    torch.onnx.export(
+        Positional(load_model(), ["input_ids"], ["logits"], use_cache=False),
+        (torch.from_numpy(test[0]["input_ids"]),),
+        str(out / "model.onnx"),
+        input_names=["input_ids"],
+        output_names=["logits"],
+        dynamic_shapes=(({1: torch.export.Dim("sequence", max=4096)},),),
+        dynamo=True,
+    )
+    write_truth(out, "perplexity")
+
+
+class CachedDecoder(torch.nn.Module):
+    """Takes and returns the cache as flat tensors: each layer's keys, then its values."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.decoder = model
+        self.eval()
+
+    def forward(
+        self, ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        cache = DynamicCache(config=self.decoder.config)
+        for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
+            layer.keys, layer.values, layer.is_initialized = keys, values, True
+        # Built here because tracing would freeze the lengths in the library's own mask.
+        columns = torch.arange(mask.shape[1])
+        visible = (columns <= columns[past[0].shape[2] :, None]) & mask[:, None, None].bool()
+        bias = torch.where(visible, 0.0, torch.finfo(torch.float32).min).float()
+        logits = self.decoder(
+            input_ids=ids, attention_mask=bias, position_ids=positions, past_key_values=cache
+        ).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+
+def smollm_kv(data: Path, out: Path) -> None:
+    model = load_model()
+    config = model.config
+    slots = [f"{n}.{part}" for n in range(config.num_hidden_layers) for part in ("key", "value")]
+
+    def with_cache(batch: Batch, past: int = 0) -> Batch:
+        length = past + batch["input_ids"].shape[1]
+        cache = np.zeros((1, config.num_key_value_heads, past, config.head_dim), np.float32)
+        return {
+            **batch,
+            "attention_mask": np.ones((1, length), np.int64),
+            "position_ids": np.arange(past, length, dtype=np.int64)[None],
+            **{f"past_key_values.{slot}": cache for slot in slots},
+        }
+
+    test = windows(data, "test", 32)
+    write_batches(out / "calib", map(with_cache, windows(data, "valid", 64)))
+    write_batches(out / "test", map(with_cache, test))
+    example = with_cache({"input_ids": test[0]["input_ids"][:, :4]}, past=2)
+    tokens = {0: "batch_size", 1: "sequence_length"}
+    torch.onnx.export(
+        CachedDecoder(model),
+        tuple(torch.from_numpy(value.copy()) for value in example.values()),
+        str(out / "model.onnx"),
+        input_names=list(example),
+        output_names=["logits", *(f"present.{slot}" for slot in slots)],
+        dynamic_axes={
+            **dict.fromkeys(["input_ids", "position_ids", "logits"], tokens),
+            "attention_mask": {0: "batch_size", 1: "total_length"},
+            **{f"past_key_values.{slot}": {0: "batch_size", 2: "past_length"} for slot in slots},
+            **{f"present.{slot}": {0: "batch_size", 2: "total_length"} for slot in slots},
+        },
+        opset_version=17,
+        dynamo=False,
+    )
+    write_truth(out, "perplexity")
