@@ -127,11 +127,15 @@ class Quantized:
         return onnx.load(self.path)
 
     @functools.cached_property
-    def kernels(self):
-        """How often each operator occurs in the graph that a default session runs."""
+    def optimized(self):
+        """The model that a default session runs."""
         path = self.path.with_name("optimized.onnx")
         session(self.path, optimized_path=path)
-        return operators(onnx.load(path, load_external_data=False))
+        return onnx.load(path, load_external_data=False)
+
+    @property
+    def kernels(self):
+        return operators(self.optimized)
 
     @property
     def layers(self):

@@ -12,7 +12,7 @@ from quantcli.graph.layers import Layer
 from quantcli.graph.operators import CONTRIB
 from quantcli.graph.prepare.opset import opset_of
 from quantcli.graph.storage import row_chunks, spill
-from quantcli.numerics.blocks import BITS, as_half, pack_nibbles
+from quantcli.numerics.blocks import BITS, fits_half, pack_nibbles
 from quantcli.planning.plan import Choice
 from quantcli.rounding.rounded import Rounded
 
@@ -49,10 +49,10 @@ class BlockWriter:
         zeros: Array | None = None
         if choice.precision in ("int4", "q4_1"):
             zeros = pack_nibbles(zero.astype(np.uint8)) if choice.precision == "int4" else zero
-        narrow = np.array_equal(as_half(scale), scale) and np.abs(scale).max() <= 65504
+        scale = scale.astype(np.float16) if fits_half(scale) else scale
         return _Packed(
             editor.constant(f"{name}_{choice.precision}", data),
-            editor.constant(f"{name}_scales", scale.astype(np.float16) if narrow else scale),
+            editor.constant(f"{name}_scales", scale),
             None if zeros is None else editor.constant(f"{name}_zeros", zeros),
         )
 

@@ -17,8 +17,7 @@ class HalfWriter:
         """For this layer alone: another that shares the weight may be excluded."""
         weight = self._stored(layer.weight, layer.tensor)
         if layer.transposed:
-            name = f"{name_of(weight)}_T"
-            weight = self._editor.before(layer.node, "Transpose", [weight], name, perm=[1, 0])
+            weight = self._editor.transposed(layer.node, weight)
         layer.node.replace_input_with(layer.slot, weight)
 
     def restore_sources(self) -> None:

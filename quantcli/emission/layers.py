@@ -14,13 +14,14 @@ from quantcli.planning.target import Target
 from quantcli.rounding.rounded import Rounded
 from quantcli.rounding.rounder import Rounder
 
+_TOKEN_BIAS = 0.01  # of the smallest product
 _LARGEST_BIAS = 2**30  # half of int32; the products need the rest
 
 
 class LayerWriter:
     def __init__(self, editor: Editor, plan: Plan, rounder: Rounder, target: Target) -> None:
         self._editor, self._plan, self._rounder, self._target = editor, plan, rounder, target
-        self._channels = ChannelWriter(editor, shares_across_graphs=target.ort_cpu)
+        self._channels = ChannelWriter(editor, target)
         self._blocks, self._halves = BlockWriter(editor), HalfWriter(editor)
 
     def write(self, source: Layer, layer: Layer) -> None:
@@ -36,6 +37,9 @@ class LayerWriter:
         bias = self._rounder.bias(source, rounded, affine)
         if affine and bias is not None and self._needs_integer_bias(layer):
             rounded = self._write_integer_bias(layer, choice, rounded, bias, affine.scale)
+        elif affine and self._needs_token_bias(layer, bias):
+            step = rounded.grid.scale.ravel() * affine.scale
+            layer.set_bias(self._editor, step * _TOKEN_BIAS, "bias")
         elif bias is not None and self._rounder.corrects_bias:
             layer.set_bias(self._editor, bias, "corrected")
         if choice.precision in BLOCK_PRECISIONS:
@@ -46,6 +50,10 @@ class LayerWriter:
             self._channels.write_dequantized(layer, choice, rounded)
         else:
             self._channels.write_stored(layer, choice, rounded)
+
+    def _needs_token_bias(self, layer: Layer, bias: Array | None) -> bool:
+        has_none = bias is None or not bias.any()
+        return self._target.always_bias and layer.kind == "conv" and has_none
 
     def _needs_integer_bias(self, layer: Layer) -> bool:
         """A float bias would keep a Gemm in float, also one that the runtime makes itself."""

@@ -146,6 +146,9 @@ class Editor:
         place.prepend(node)
         return node.outputs[0]
 
+    def transposed(self, place: ir.Node, matrix: ir.Value) -> ir.Value:
+        return self.before(place, "Transpose", [matrix], f"{name_of(matrix)}_T", perm=[1, 0])
+
     def replace(self, old: ir.Value, new: ir.Value, suffix: str = "replaced") -> None:
         """Give `new` the name, type and readers of `old`."""
         old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 
 from quantcli.errors import InputError, first_line
 from quantcli.files import PathLike
-from quantcli.graph.protos import external_fields, from_proto, point_at, tensor_protos
+from quantcli.graph.protos import external_fields, from_proto, point_at, tensor_protos, to_proto
+from quantcli.graph.sparse import make_dense
 from quantcli.graph.storage import LARGE_BYTES, FileTensor, spill
 
 MAX_NESTING = 16
@@ -37,7 +38,10 @@ def load_model(path: PathLike) -> Source:
     _check_nesting(path, proto.graph, 0)
     files, tensors = {path: None}, dict[str, FileTensor]()
     try:
+        make_dense(proto.graph)
         for tensor in tensor_protos(proto):
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError(f"tensor {tensor.name!r} has a negative dimension")
             if fields := external_fields(tensor):
                 file = _data_file(path, fields.get("location", ""))
                 files[file] = None
@@ -46,12 +50,20 @@ def load_model(path: PathLike) -> Source:
                 _spill_if_large(tensor, tensors)
         # A fresh parse, because protobuf frees the cleared weights only with the whole message.
         model = from_proto(onnx.ModelProto.FromString(proto.SerializeToString()), tensors)
+        to_proto(model)  # some damage, such as a name that is no text, shows only on the way back
     except InputError:
         raise
-    except (ir.serde.SerdeError, ValueError, TypeError, KeyError) as error:
-        cause = first_line(error.__cause__ or error)
+    except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
+        cause = first_line(_root_cause(error))
         raise InputError(f"{path}: not a valid ONNX graph ({cause}). Export it again.") from error
     return Source(path, model, tuple(files))
+
+
+def model_files(path: Path) -> list[Path]:
+    """The model file, then its external data. Quicker than loading, as no weight is copied."""
+    external = filter(None, map(external_fields, tensor_protos(_parse(path))))
+    locations = dict.fromkeys(fields.get("location", "") for fields in external)
+    return [path, *(_data_file(path, location) for location in locations)]
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -76,6 +88,10 @@ def _parse(path: Path) -> onnx.ModelProto:
             "export it again."
         )
     return proto
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _root_cause(error.__cause__)
 
 
 def _refuse_lfs_pointer(path: Path, head: bytes) -> None:

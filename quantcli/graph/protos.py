@@ -25,15 +25,8 @@ def tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 def point_at(proto: onnx.TensorProto, location: str, offset: int, length: int) -> None:
     """Replace a tensor's data with a reference to a file."""
-    for name in (
-        "raw_data",
-        "float_data",
-        "int32_data",
-        "int64_data",
-        "uint64_data",
-        "double_data",
-    ):
-        proto.ClearField(name)
+    for kind in ("raw", "float", "double", "int32", "int64", "uint64"):
+        proto.ClearField(f"{kind}_data")
     del proto.external_data[:]
     proto.data_location = onnx.TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", offset), ("length", length)):

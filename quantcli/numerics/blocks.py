@@ -7,6 +7,7 @@ from quantcli.numerics.grid import Grid, reciprocal
 
 GGML_BLOCK = 32
 BITS = {"int4": 4, "q4_0": 4, "q4_1": 4, "q8_0": 8, "int8-block": 8}
+_SMALLEST_HALF = 2**-16  # below it, float16 keeps under 8 bits
 
 
 def split_blocks(weight: Array, block: int) -> Array:
@@ -17,11 +18,14 @@ def split_blocks(weight: Array, block: int) -> Array:
     return weight.reshape(groups, -1, block, outputs)
 
 
-def as_half(values: Array) -> Array:
-    """Round to float16, unless that would overflow."""
+def as_half(scales: Array) -> Array:
+    """Round to float16, unless they are all too small for it."""
+    return scales if np.abs(scales).max() < _SMALLEST_HALF else _nearest_half(scales)
+
+
+def fits_half(values: Array) -> bool:
     with np.errstate(over="ignore"):
-        half = values.astype(np.float16).astype(np.float32)
-    return np.where(np.isfinite(half), half, values)
+        return np.array_equal(values.astype(np.float16), values)
 
 
 def symmetric_grid(weight: Array, block: int) -> Grid:
@@ -36,14 +40,14 @@ def q8_0(weight: Array) -> tuple[Array, Grid]:
     size = np.abs(steps)
     whole = np.floor(size)
     integers = np.copysign(whole + np.floor(2 * (size - whole)), steps)  # halves go away from 0
-    return integers + 128, Grid(as_half(exact.scale), exact.zero, GGML_BLOCK, 1, 255)
+    return integers + 128, Grid(_nearest_half(exact.scale), exact.zero, GGML_BLOCK, 1, 255)
 
 
 def q4_0(weight: Array) -> tuple[Array, Grid]:
     blocks = split_blocks(weight, GGML_BLOCK)
     scale = np.take_along_axis(blocks, np.abs(blocks).argmax(2, keepdims=True), 2) / -8
     integers = np.trunc(blocks * reciprocal(scale) + np.float32(8.5)).clip(0, 15)
-    scale = as_half(scale[:, :, 0])
+    scale = _nearest_half(scale[:, :, 0])
     return _joined(integers, weight), Grid(scale, np.full_like(scale, 8), GGML_BLOCK, 0, 15)
 
 
@@ -52,7 +56,7 @@ def q4_1(weight: Array) -> tuple[Array, Grid]:
     low = blocks.min(2, keepdims=True)
     scale = (blocks.max(2, keepdims=True) - low) / 15
     integers = np.trunc((blocks - low) * reciprocal(scale) + np.float32(0.5)).clip(0, 15)
-    scale, low = as_half(scale), as_half(low)
+    scale, low = _nearest_half(scale), _nearest_half(low)
     # d * q + min is d * (q + min / d), except where d is 0: there, 1 * (0 + min).
     flat = scale == 0
     integers, scale = np.where(flat, 0, integers), np.where(flat, np.float32(1), scale)
@@ -73,3 +77,10 @@ def pack_nibbles(integers: Array) -> Array:
 
 def _joined(blocks: Array, weight: Array) -> Array:
     return blocks.reshape(weight.shape[0], -1, weight.shape[2])[:, : weight.shape[1]]
+
+
+def _nearest_half(values: Array) -> Array:
+    """A value that would overflow stays as it is."""
+    with np.errstate(over="ignore"):
+        half = values.astype(np.float16).astype(np.float32)
+    return np.where(np.isfinite(half), half, values)

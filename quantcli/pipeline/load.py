@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import onnx_ir as ir
@@ -11,7 +12,7 @@ from quantcli import __version__
 from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.files import PathLike
-from quantcli.graph.load import Source, load_model
+from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
 from quantcli.graph.session import open_runtime
 from quantcli.pipeline.build import build
@@ -40,41 +41,39 @@ def load(
     def start(model: ir.Model | Path) -> ort.InferenceSession:
         return open_runtime(model, str(path), options, config.provider)
 
-    source = load_model(path)
-    if not (
-        config.mode
-        or config.weights
-        or config.calibration
-        or config.data
-        or config.loader
-        or config.random
-    ):
+    if not (config.mode or config.weights or config.calibration or _has_data(config)):
         if config.rules or config.include or config.exclude:
             raise InputError(
                 f"{path}: the config chooses layers but no format. Set `weights` or `mode`."
             )
-        return start(source.model if len(source.files) > 1 else path)
+        # The runtime may refuse external data behind symlinks, as in a Hugging Face cache.
+        files = model_files(path)
+        linked = len(files) > 1 and any(file.resolve() != file.absolute() for file in files)
+        return start(load_model(path).model if linked else path)
     if cache is None:
-        return start(_convert(source, config))
-    cached = Path(cache) / f"{_key(source, config)}.onnx"
+        return start(_convert(path, config))
+    cached = Path(cache) / f"{_key(path, config)}.onnx"
     if cached.exists():
-        try:
+        with suppress(InputError):  # if it is damaged, it is made again
             return start(cached)
-        except InputError:
-            pass  # damaged: make it again
-    save_model(_convert(source, config), cached)
+    save_model(_convert(path, config), cached)
     return start(cached)
 
 
-def _convert(source: Source, config: Config) -> ir.Model:
+def _has_data(config: Config) -> bool:
+    return bool(config.data or config.loader or config.random)
+
+
+def _convert(path: Path, config: Config) -> ir.Model:
+    source = load_model(path)
     stream = open_data(source, None, config)
     return build(source, stream, config, open_metric(config), False, silent).outcome.recipe.build()
 
 
-def _key(source: Source, config: Config) -> str:
+def _key(path: Path, config: Config) -> str:
     """By content, so that a model replaced under the same name is never taken for the old one."""
-    stream = open_data(source, None, config)
-    files = [*source.files, *measuring_inputs(config), *(stream.files if stream else ())]
+    stream = open_data(load_model(path), None, config) if _has_data(config) else None
+    files = [*model_files(path), *measuring_inputs(config), *(stream.files if stream else ())]
     files += [Path(config.calibration)] if config.calibration else []
     digest = hashlib.sha256(json.dumps([__version__, config.settings()], sort_keys=True).encode())
     for file in filter(Path.is_file, files):

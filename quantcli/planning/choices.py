@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from quantcli.config import Config, Precision, Rule
 from quantcli.graph.layers import Layer
+from quantcli.graph.operators import operator_of
 from quantcli.numerics.blocks import GGML
 from quantcli.planning.plan import BLOCK_PRECISIONS, INTEGER_INPUTS, Choice
 from quantcli.planning.target import Target
@@ -83,11 +84,7 @@ def at_precision(
     elif (precision == "int8" and not layer.computes) or (
         (blocks or precision == "int8-dynamic") and layer.kind not in ("linear", "table")
     ):
-        form = (
-            "this form of "
-            if layer.node.op_type in ("Conv", "MatMul", "Gemm") and not layer.computes
-            else ""
-        )
+        form = "" if operator_of(layer.node).layer == layer.kind else "this form of "
         reason = f"no fast {precision} kernel for {form}{layer.node.op_type}: stored in 8 bits"
         precision = "int8-weights"
     block = 32 if precision in GGML else choice.block

@@ -11,7 +11,7 @@ from quantcli.config import Config, Method
 from quantcli.graph.edit import all_values, is_constant, name_of
 from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
 from quantcli.graph.layers import Layer
-from quantcli.numerics.affine import UNBOUNDED, Range
+from quantcli.numerics.affine import UNBOUNDED, Range, asymmetric
 from quantcli.planning.choices import matches
 from quantcli.planning.plan import Scale, Wiring
 from quantcli.planning.target import Target
@@ -74,7 +74,8 @@ class Scales:
         if maker is not None and maker.op_type in self._target.fixed:
             return Scale(self._target.fixed[maker.op_type], "fixed by the target")
         span, method = self._range(value, names, clips)
-        return Scale(self._target.affine(span, inside), method)
+        unsigned = maker is not None and maker.op_type in self._target.unsigned_after
+        return Scale(asymmetric(span) if unsigned else self._target.affine(span, inside), method)
 
     def _range(
         self, value: ir.Value, names: list[str], clips: Mapping[str, Range]

@@ -27,7 +27,10 @@ class Target:
     # ONNX Runtime's CPU provider: its cost model, dynamic kernels and load-time folding apply.
     ort_cpu: bool = False
     integer_bias: bool = False
+    always_bias: bool = False  # a convolution without one gets one that is too small to matter
     per_channel_linear: bool = True
+    transposes_integers: bool = True  # if not, a tied weight is transposed after its DQ
+    unsigned_after: tuple[str, ...] = ()  # operators whose output is uint8, whatever its sign
     every_operator: bool = False  # it quantizes more than layers, and keeps fused operators whole
     wide_activations: bool = False  # 16 bits, so that clipping gains nothing
     fixed: Mapping[str, Affine] = field(default_factory=dict)  # operator: its output's scale

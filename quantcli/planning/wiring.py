@@ -24,24 +24,19 @@ def wire_kernels(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange)
 
 
 def wire_inputs(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
-    """Only what layers read: the runtime fuses each Q into the layer before it."""
+    """Only what layers and residual sums read.
+
+    The runtime moves each Q back, through a Concat too, and fuses it into the layer before it.
+    """
     reads = [use for node in nodes if layer_of(node) for use in _activation_uses(node)]
-    quantized = {node.inputs[index] for node, index in reads}
     convolutions = {node for node in nodes if operator_of(node).layer == "conv"}
-    shares: dict[str, str] = {}
-    for node in reversed(list(model.graph.all_nodes())):
-        inputs = data_inputs(node)
-        if node.op_type == "Concat" and node.outputs[0] in quantized:
-            if all(map(has_range, inputs)):
-                reads += _activation_uses(node)
-                quantized.update(inputs)
-                shares |= {name_of(value): name_of(node.outputs[0]) for value in inputs}
-        elif node.op_type == "Add":
-            # One operand stays bare, so that the sum fuses into the convolution that makes it.
-            fused = next((v for v in inputs if producer(v, "Conv") in convolutions), None)
-            others = (i for i, v in enumerate(inputs) if v is not fused and has_range(v))
-            reads += [(node, index) for index in others if fused is not None]
-    return Wiring(reads=_named(reads), shares=shares)
+    for add in (node for node in model.graph.all_nodes() if node.op_type == "Add"):
+        # One operand stays bare, so that the sum fuses into the convolution that makes it.
+        operands = data_inputs(add)
+        fused = next((v for v in operands if producer(v, "Conv") in convolutions), None)
+        if fused is not None:
+            reads += [(add, i) for i, v in enumerate(operands) if v is not fused and has_range(v)]
+    return Wiring(reads=_named(reads))
 
 
 def wire_everything(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:

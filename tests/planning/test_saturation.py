@@ -22,7 +22,7 @@ def brightest(*shape):
     return [{"x": np.ones(shape, np.float32)}, {"x": mixed}]
 
 
-@pytest.mark.parametrize("kernel", [(1, 1), (3, 3), (2, 5), (3,), (3, 1, 3)], ids=str)
+@pytest.mark.parametrize("kernel", [(1, 1), (3, 3), (5,), (3, 1, 2)], ids=str)
 @pytest.mark.parametrize(
     ("groups", "inputs", "outputs"),
     [

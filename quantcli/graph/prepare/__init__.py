@@ -6,6 +6,7 @@ from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
 from quantcli.errors import InputError, first_line
 from quantcli.graph.edit import remove_unused
 from quantcli.graph.load import Source
+from quantcli.graph.prepare.attributes import check_attributes
 from quantcli.graph.prepare.constants import fold_constants
 from quantcli.graph.prepare.gemm import simplify_gemms
 from quantcli.graph.prepare.half import widen_half
@@ -26,7 +27,8 @@ def normalize(source: Source) -> ir.Model:
             graph.sort()
         model = model.clone()
         InlinePass()(model)
-    except (ValueError, RuntimeError, ir.passes.PassError) as error:
+        check_attributes(model)
+    except (ValueError, RuntimeError, ir.passes.PassError, ir.passes.PreconditionError) as error:
         cause = first_line(error.__cause__ or error)
         raise InputError(
             f"{source.path}: its graph is broken ({cause}). Export it again."

@@ -58,7 +58,9 @@ def _convert(model: ir.Model, version: int) -> ir.Model:
         (graph.outputs, model.graph.outputs),
     ):
         for port, original in zip(ports, originals, strict=True):
-            port.shape, port.doc_string = original.shape, original.doc_string
+            port.type, port.shape = original.type, original.shape
+            port.doc_string = original.doc_string
+            port.metadata_props.update(original.metadata_props)
     if opset_of(model) == FIRST_RESIZE_OPSET:
         restore_rounding(graph)
     graph.metadata_props.update(model.graph.metadata_props)

@@ -24,7 +24,7 @@ def replace_retired_modes(model: ir.Model) -> None:
 def restore_rounding(graph: ir.Graph) -> None:
     """After conversion: the first Resize rounds up when it shrinks."""
     for node in _nearest_resizes(graph):
-        scales = node.inputs[2] and ir.convenience.get_const_tensor(node.inputs[2])
+        scales = ir.convenience.get_const_tensor(node.inputs[2]) if node.inputs[2] else None
         if scales is not None and (scales.numpy() <= 1).all():
             node.attributes.add(ir.AttrString(_ROUNDING, "ceil"))
 

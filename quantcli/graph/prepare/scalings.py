@@ -113,7 +113,8 @@ def _batch_norm(node: ir.Node, x: ir.Value, layer: Layer, channels: int) -> _Sca
     if len(parts) != 4 or not on_channels or len(node.outputs) > 1 or parts[0].shape != (channels,):
         return None
     gain, shift, mean, variance = parts
-    factor = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factor = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
     return _Scaling(factor, shift - mean * factor) if np.isfinite(factor).all() else None
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from quantcli.graph.edit import Editor, inherit, name_of
+from quantcli.graph.edit import Editor, inherit
 from quantcli.graph.layers import Layer, find_layers
 
 
@@ -15,9 +15,7 @@ def tie_copies(model: ir.Model) -> None:
                 inherit(layer.node, layer.weight)
                 weight = table.weight
                 if bool(layer.axis) != layer.transposed:
-                    weight = editor.before(
-                        layer.node, "Transpose", [weight], f"{name_of(weight)}_T", perm=[1, 0]
-                    )
+                    weight = editor.transposed(layer.node, weight)
                 layer.node.replace_input_with(layer.slot, weight)
 
 

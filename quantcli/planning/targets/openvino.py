@@ -14,4 +14,9 @@ TARGET = Target(
     affine=_affine,
     # Its kernels saturate without VNNI too, and how they pair inputs is not documented.
     limit=lambda layer: "full" if layer.depthwise else "7-bit",
+    transposes_integers=False,
+    # Seen in OpenVINO 2026.5: a Concat of int8 is wrong, and with a dynamic shape a convolution
+    # that has two readers and no bias gives zeros.
+    unsigned_after=("Concat",),
+    always_bias=True,
 )

@@ -10,4 +10,5 @@ TARGET = Target(
     affine=lambda span, inside: symmetric(span),
     # ONNX Runtime's CPU kernels judge the model, and run whatever TensorRT hands back.
     limit=without_saturation,
+    transposes_integers=False,
 )

@@ -113,4 +113,16 @@ CASES = {
         }""",
         w=(16, 16), u=(16, 8),
     ),
+    "a sequence map": Case(
+        1,
+        """(float[4,16] x) => (float[4,8] y) {
+            rows = SplitToSequence(x)
+            mapped = SequenceMap(rows) <body = each (float[1,16] row) => (float[1,16] out) {
+                out = MatMul(row, w)
+            }>
+            joined = ConcatFromSequence <axis = 0> (mapped)
+            y = MatMul(joined, u)
+        }""",
+        w=(16, 16), u=(16, 8),
+    ),
 }  # fmt: skip

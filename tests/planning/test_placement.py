@@ -1,0 +1,61 @@
+import itertools
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from quantcli.planning.placement import place
+from tests.graphs import build, prepared, quantized
+
+
+def random_graph(rng):
+    """Six nodes that may go on integers, and one that may not."""
+    names, lines = ["x"], []
+    for index, op in enumerate(rng.permutation(["Conv"] * 3 + ["Add"] * 3 + ["Tanh"])):
+        first, second = names[-1], rng.choice(names)
+        inputs = {"Conv": f"{second}, w", "Add": f"{first}, {second}", "Tanh": first}[op]
+        lines.append(f"t{index} = {op}({inputs})")
+        names.append(f"t{index}")
+    ends = ", ".join(f"float[] {n}" for n in names if not any(n in x[4:] for x in lines))
+    return prepared(build(f"(float[] x) => ({ends}) {{ {' '.join(lines)} }}", w=(2, 2, 1, 1)))
+
+
+def price_of(integer, graph, prices, conversions):
+    """A float tensor is quantized once; an integer one is dequantized for each float reader."""
+    total = sum(price[node in integer] for node, price in prices.items())
+    for value in (*graph.inputs, *(node.outputs[0] for node in graph)):
+        readers = [reader in integer for reader in value.consumers()]
+        if value.producer() in integer:
+            total += conversions[value.name] * (readers.count(False) + value.is_graph_output())
+        else:
+            total += conversions[value.name] * any(readers)
+    return total
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_cut_is_the_cheapest_of_all_placements(seed):
+    rng = np.random.default_rng(seed)
+    graph = random_graph(rng).graph
+    prices = {n: (rng.uniform(0, 14), rng.uniform(0, 10)) for n in graph if n.op_type != "Tanh"}
+    if seed % 3 == 0:
+        prices[next(iter(prices))] = math.inf, 5
+    conversions = {name: rng.uniform(0, 4) for name in ("x", *(f"t{i}" for i in range(7)))}
+    costs = SimpleNamespace(conversion=lambda value: conversions[value.name])
+    integer, price = place(prices, (), costs)
+    sides = itertools.product([False, True], repeat=len(prices))
+    cheapest = min(
+        price_of(set(itertools.compress(prices, side)), graph, prices, conversions)
+        for side in sides
+    )
+    assert price == pytest.approx(cheapest)
+    assert price_of(integer, graph, prices, conversions) == pytest.approx(cheapest)
+
+
+@pytest.mark.parametrize(("channels", "precision"), [(2, "int8-weights"), (128, "int8")])
+def test_only_a_layer_with_enough_work_pays_for_its_conversions(channels, precision):
+    text = f"(float[1,{channels},8,8] x) => (float[] y) {{ [layer] y = Conv(x, w) }}"
+    result = quantized(build(text, w=(channels, channels, 3, 3)), placement="auto")
+    assert result.precisions == {"layer": precision}
+    assert result.kernels["QLinearConv"] == (precision == "int8")
+    assert result.sqnr() > 25
