@@ -13,7 +13,8 @@ def check_attributes(model: ir.Model) -> None:
             continue
         declared = onnx.defs.get_schema(node.op_type, opset_of(model)).attributes
         for name, attribute in node.attributes.items():
-            if name in declared and declared[name].type.value != attribute.type:
+            given = getattr(onnx.defs.OpSchema.AttrType, attribute.type.name, None)
+            if name in declared and declared[name].type != given:
                 raise ValueError(f"the {name!r} of a {node.op_type} has the wrong type")
         if node.op_type == "Conv" and not _groups_fit(node):
             raise ValueError("a Conv's groups do not divide its output channels")
