@@ -19,7 +19,7 @@ class Window:
     groups: int
 
     def starts(self, axis: int, size: int) -> Array:
-        """Where each output position's patch starts along a spatial axis; below 0 in the padding."""
+        """Where each patch starts along a spatial axis; below 0 in the padding."""
         stride, extent = self.strides[axis], self.dilations[axis] * (self.kernel[axis] - 1) + 1
         before, after = self.pads[axis], self.pads[axis + len(self.kernel)]
         if self.auto_pad.startswith("SAME"):

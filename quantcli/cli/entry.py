@@ -1,5 +1,6 @@
 """The entry point: gather the commands, and turn every ending into an exit status."""
 
+import gc
 import os
 import signal
 import threading
@@ -15,6 +16,8 @@ from quantcli.cli import bench, calibrate, compare, completion, inspect, merge, 
 from quantcli.cli.help import Program
 from quantcli.cli.streams import announce, write_error
 from quantcli.errors import InputError, first_line
+
+_OBJECTS_A_COLLECTION = 50_000
 
 
 class Status(IntEnum):
@@ -49,6 +52,9 @@ def program() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the runtime leaves a file behind
+    # A graph is many small objects that live long, and each full collection walks them all.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
         with _unwinding_on_sigterm():
             # A command returns whether its gates passed; --help and --version return 0.

@@ -55,6 +55,10 @@ def shape_text(shape: Sequence[int | str | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
+def shape_label(value: Array | list[Array]) -> str:
+    return f"list of {len(value)}" if isinstance(value, list) else shape_text(value.shape)
+
+
 def describe_ports(ports: Sequence[Port]) -> str:
     return listed(f"{port.name} ({port.dtype}, {_wanted_shape(port)})" for port in ports)
 

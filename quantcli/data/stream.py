@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
 from quantcli.config import Config
-from quantcli.data.conform import conform, listed, match_names, shape_text
+from quantcli.data.conform import conform, listed, match_names, shape_label, shape_text
 from quantcli.data.discovery import discover
 from quantcli.data.filler import random_batches
 from quantcli.data.health import Health
@@ -64,9 +64,7 @@ class BatchStream:
                 health.see(batch, origins[0])
             self.origins += origins
             for input_name, array in batch.items():
-                shape = (
-                    f"list of {len(array)}" if isinstance(array, list) else shape_text(array.shape)
-                )
+                shape = shape_label(array)
                 self.shapes[input_name][shape] = self.shapes[input_name].get(shape, 0) + 1
             yield batch
         if not self.origins:

@@ -38,7 +38,7 @@ def advice(report: Report, config: Config) -> Iterator[str]:
         yield from _for_accuracy(report, config)
     if speed and speed["speedup"] < _SLOWER and config.target.startswith("ort-"):
         if config.effective_mode == "weights":
-            yield "Weights alone save size, and time only on short inputs. For speed, try --mode static."
+            yield "Weights alone save time only on short inputs. For speed, try --mode static."
         elif config.placement == "all":
             yield "For speed, drop --placement all: some integer kernels cost more than they save."
 
@@ -50,12 +50,12 @@ def _for_accuracy(report: Report, config: Config) -> Iterator[str]:
     if ranked:
         worst = min(ranked, key=lambda layer: layer["sensitivity"])
         yield (
-            f"The outputs are most sensitive to {worst['name']} ({worst['sensitivity']:.1f} dB with "
-            f"only it quantized). To keep it in float, add {exclude_flag(worst['name'])}"
+            f"The outputs are most sensitive to {worst['name']} ({worst['sensitivity']:.1f} dB "
+            f"with only it quantized). To keep it in float, add {exclude_flag(worst['name'])}"
         )
     if config.effort == "fast":
         yield "For less error at the same speed, drop --effort fast."
     elif config.min_sqnr is None and ranked:
-        yield "To trade speed for accuracy, set --min-sqnr DB: the fewest layers are raised to meet it."
+        yield "To trade speed for accuracy, set --min-sqnr DB. The fewest layers are raised."
     if config.effort == "balanced" and ranked:
         yield "--effort thorough adds gradient-based rounding, and takes a few times as long."

@@ -7,10 +7,10 @@ from quantcli.pipeline.recipe import Recipe
 from quantcli.progress import Progress
 
 # What the moves may add in all, as shares of the model's time and size.
-_TIME, _SIZE, _INT4_SIZE = 0.02, 0.012, 0.18
+_TIME, _SIZE, _INT4_SIZE = 0.02, 0.012, 0.12
 _SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model may grow by
-_RATE = 0.05  # the least share of the noise that a whole budget must buy
-_WORTH_A_PROBE = 0.04  # of the noise
+_TIME_BUYS, _SIZE_BUYS = 0.25, 0.05  # the least share of the noise that a whole budget must remove
+_WORTH_A_PROBE, _LEAST_GAIN = 0.04, 0.001  # of the noise
 
 
 def with_bargains(recipe: Recipe, prober: Prober, progress: Progress) -> Recipe:
@@ -31,7 +31,7 @@ def with_bargains(recipe: Recipe, prober: Prober, progress: Progress) -> Recipe:
         for move in rungs(recipe, prober, layer, choices[layer.key], "at little cost"):
             gain = (noises[layer] - move.left) / total
             price = added_time(recipe, move) / _TIME, added_bytes(recipe, move) / room
-            if gain > _RATE * sum(price) and (sum(price) or gain > _WORTH_A_PROBE):
+            if gain > max(_TIME_BUYS * price[0] + _SIZE_BUYS * price[1], _LEAST_GAIN):
                 offers.append((gain / max(sum(price), 1e-3), price, move))
     time_left = size_left = 1.0
     taken: dict[Layer, Move] = {}

@@ -56,9 +56,9 @@ def build(
     saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
     if static and stream is None and saved is None:
         raise InputError(
-            f"{source.path}: static quantization needs ranges. Give samples with --data PATH, saved "
-            "statistics with --calibration FILE or filler with --random N, or use --mode dynamic or "
-            "--mode weights, which need no data."
+            f"{source.path}: static quantization needs ranges. Give samples with --data PATH, "
+            "saved statistics with --calibration FILE or filler with --random N, or use --mode "
+            "dynamic or --mode weights, which need no data."
         )
     model = prepare(
         source, fold=config.effective_mode != "weights" and "folding" not in config.without
@@ -131,5 +131,5 @@ def _without_samples(recipe: Recipe, config: Config) -> Outcome:
         return Outcome(
             recipe, [Step(name="equalization", outcome="skipped", detail="needs --data"), *steps]
         )
-    detail = f"{groups} group(s) of tensors rescaled by their channels' extremes; unchecked without --data"
+    detail = f"{groups} group(s) of tensors rescaled; unchecked without --data"
     return Outcome(candidate, [Step(name="equalization", outcome="kept", detail=detail), *steps])

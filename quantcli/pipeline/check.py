@@ -13,6 +13,7 @@ from quantcli.evaluation.kernels import fused_kernels
 from quantcli.evaluation.labels import Labels
 from quantcli.evaluation.latency import measure_speed
 from quantcli.evaluation.layers import describe_layers
+from quantcli.evaluation.saturation import cpu_saturates, exact_products
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.session import Session
 from quantcli.pipeline.measure import not_compared, run_both
@@ -52,6 +53,13 @@ def check(
     size = Size(reference_bytes=source.bytes, bytes=written.bytes)
     result = Check(size, kernels.counts, describe_layers(written.model, kernels))
     sessions = Session(source.model, source.path, threads=config.threads), kernels.session
+    judged = sessions
+    if config.target == "ort-vnni" and cpu_saturates():
+        judged = sessions[0], Session(path, path, threads=config.threads, adjust=exact_products)
+        result.warnings.append(
+            "This CPU has no VNNI, and would run the model wrongly. Any error shown is that on a "
+            "CPU with VNNI. For a model that is right everywhere, use --target ort-cpu."
+        )
     if verdict is None:
         try:
             result.speed = measure_speed(*sessions, list(random_batches(source.model, 2, config)))
@@ -62,7 +70,7 @@ def check(
         Comparison(verdict.metric),
         progress(verdict.batches, "Measuring", verdict.total),
     )
-    result.quality, kept = run_both(sessions, batches, comparison, verdict.labels, verdict.origins)
+    result.quality, kept = run_both(judged, batches, comparison, verdict.labels, verdict.origins)
     result.speed, result.batches = measure_speed(*sessions, kept), comparison.batches
     result.warnings += not_compared(result.quality)
     return result

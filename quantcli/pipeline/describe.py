@@ -47,11 +47,11 @@ def describe_scaled_tensors(
 
 def describe_layer(layer: Layer, plan: Plan) -> LayerInfo:
     choice = plan.layers[layer.key]
-    stays_half = choice.precision == "float32" and half_source(layer.weight) is not None
+    stored_as = (half_source(layer.weight) or layer.tensor).dtype.numpy().name
     return LayerInfo(
         name=layer.name,
         op=layer.node.op_type,
-        precision="float16" if stays_half else choice.precision,
+        precision=stored_as if choice.precision == "float32" else choice.precision,
         reason=choice.reason,
         weight=layer.source_weight,
         parameters=math.prod(layer.shape),

@@ -43,7 +43,7 @@ def _add_statistics(report: Report, path: Path, config: Config) -> None:
         batches=len(statistics.batches),
     )
     report["data"] = statistics_data_info(statistics)
-    report["tensors"] = describe_tensors(statistics.tensors, config)
+    report["tensors"] = describe_tensors(statistics.tensors, config, statistics.feature_maps)
 
 
 def _add_model(report: Report, source: Source, config: Config) -> None:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from quantcli.config import Config
 from quantcli.evaluation.error import Comparison, Metric
+from quantcli.evaluation.saturation import exact_products
 from quantcli.evaluation.tally import decibels
 from quantcli.graph.load import Source
 from quantcli.graph.session import Session
@@ -51,7 +52,8 @@ class Judge:
 
     def open(self, model: ir.Model) -> Session:
         """On the CPU, whose kernels the result is for."""
-        return Session(model, self.label, threads=self._config.threads)
+        adjust = exact_products if self._config.target == "ort-vnni" else None
+        return Session(model, self.label, threads=self._config.threads, adjust=adjust)
 
     def of(self, model: ir.Model) -> Judgement:
         session = self.open(model)

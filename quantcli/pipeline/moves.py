@@ -18,7 +18,15 @@ _LADDER: dict[Precision, tuple[Precision, ...]] = {
     "q4_0": ("q8_0", "float32"),
     "q4_1": ("q8_0", "float32"),
 }
-_BITS = {"float32": 32, "fp16": 16, "int4": 4.6, "q4_0": 4.5, "q4_1": 5.5}
+_BITS = {
+    "float32": 32,
+    "fp16": 16,
+    "int8-block": 8.5,
+    "q8_0": 8.5,
+    "int4": 4.6,
+    "q4_0": 4.5,
+    "q4_1": 5.5,
+}
 _FOUR_MORE_BITS = 1 / 256  # of the noise
 
 

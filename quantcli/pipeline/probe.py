@@ -57,7 +57,7 @@ class Prober:
         self._entries = [self._run_float(batch.load()) for batch in batches]
 
     def rank(self, progress: Progress) -> dict[str, float]:
-        """The outputs' SQNR for each probed layer. Of many, those with most error of their own go."""
+        """The outputs' SQNR for each probed layer. Of many, the roughest are probed."""
         choices, chosen = self._recipe.plan.layers, self.layers
         if len(chosen) > _MOST_LAYERS * self._effort:
             chosen = sorted(chosen, key=lambda x: -self._own_noise(x, choices[x.key]))

@@ -9,6 +9,7 @@ from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Metric
 from quantcli.evaluation.gates import check_gates
+from quantcli.evaluation.layers import describe_layers
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.save import save_model
@@ -149,6 +150,12 @@ def _add_plan(report: Report, outcome: Outcome, checked: Check) -> None:
         if layer.key in outcome.sensitivity:
             info["sensitivity"] = outcome.sensitivity[layer.key]
         report["layers"].append(info)
+    planned = {layer.name for layer in planner.layers}
+    report["layers"] += [
+        {**layer, "reason": "already quantized in the source model"}
+        for layer in describe_layers(planner.model, None)
+        if layer["name"] not in planned and not layer["precision"].startswith("float")
+    ]
     report["warnings"] += unmatched_patterns(planner.layers, planner.config)
     report["warnings"] += planner.target.objections(planner.model)
     if planner.config.effective_mode == "static":

@@ -6,7 +6,7 @@ from itertools import islice
 
 from quantcli.arrays import Batch
 from quantcli.calibration.digest import batch_digest
-from quantcli.data.conform import shape_text
+from quantcli.data.conform import shape_label
 from quantcli.pipeline.reserve import Numbered
 
 
@@ -23,9 +23,7 @@ class Shard:
             digest = batch_digest(batch)
             self.batches.append((number, digest))
             for name, value in batch.items():
-                is_list = isinstance(value, list)
-                shape = f"list of {len(value)}" if is_list else shape_text(value.shape)
-                self.shapes[name][shape] += 1
+                self.shapes[name][shape_label(value)] += 1
             yield Numbered(number, digest, batch)
 
     def warnings(self) -> list[str]:

@@ -10,11 +10,11 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.numerics.gradients import Activation
-from quantcli.numerics.grid import Grid
+from quantcli.numerics.grid import Grid, reciprocal
 
 _STEPS, _ROWS = 400, 256
-_RATE, _MOMENTUM, _MEMORY = 0.04, 0.9, 0.99
-_PULL = 0.25  # toward whole numbers by the last step, as a share of a step's length
+_RATE, _MOMENTUM, _MEMORY = 0.05, 0.9, 0.99
+_PULL = 0.004, 0.8  # toward whole numbers, at the first and the last step of Adam
 _HELD_BACK = 8  # every eighth row judges the result
 
 
@@ -49,15 +49,17 @@ def refine(start: Array, positions: Array, grid: Grid, problem: Reconstruction, 
     random, (scale, _) = np.random.default_rng(seed), grid.expanded(start.shape[1])
     floor = np.floor(positions).clip(grid.low, grid.high - 1)
     share = (positions - floor).clip(0, 1)  # of the step up
-    velocity, energy = np.zeros_like(share), np.zeros_like(share[:, :1])
-    for step in range(1, _STEPS + 1):
-        chosen = random.choice(training, min(_ROWS, len(training)), replace=False)
-        gradient = problem.gradient(grid.values(floor + share), chosen) * scale
+    count = min(_ROWS, len(training))
+    per_curvature = reciprocal(np.square(problem.rows).mean(1)[..., None] * count * scale)
+    velocity, energy = np.zeros_like(share), np.zeros_like(share)
+    for step, pull in enumerate(np.geomspace(*_PULL, _STEPS, dtype=np.float32), 1):
+        chosen = random.choice(training, count, replace=False)
+        gradient = problem.gradient(grid.values(floor + share), chosen) * per_curvature
+        gradient += pull * (0.5 - share)
         velocity += (1 - _MOMENTUM) * (gradient - velocity)
-        energy += (1 - _MEMORY) * (np.square(gradient).mean(1, keepdims=True) - energy)
-        length = np.sqrt(energy / (1 - _MEMORY**step)) + np.float32(1e-30)
-        pull = np.float32(_PULL * 8 * (step / _STEPS) ** 2) * (share - 0.5)
-        share = (share + _RATE * (pull - velocity / length)).clip(0, 1)
+        energy += (1 - _MEMORY) * (np.square(gradient) - energy)
+        share -= _RATE * velocity / (np.sqrt(energy / (1 - _MEMORY**step)) + np.float32(1e-12))
+        share.clip(0, 1, out=share)
     learned = grid.legal(floor + np.rint(share))
     better = problem.errors(grid.values(learned), held) < problem.errors(grid.values(start), held)
     return np.where(better, learned, start)

@@ -44,7 +44,7 @@ def _clipping(rows: Array, weight: Array, limits: Array, sign: int) -> Array:
     groups, count, inputs = rows.shape
     flat, limits, errors = rows.reshape(-1), sign * limits, np.full(len(limits), np.inf)
     crowded = np.quantile(sign * flat[:: len(flat) // _GLIMPSE + 1], 1 - _MOST_CLIPPED)
-    tried = max(1, np.count_nonzero(limits > crowded))
+    tried = max(1, int(np.count_nonzero(limits > crowded)))
     tightest = float(limits[tried - 1])
     places = np.flatnonzero(flat > tightest if sign > 0 else flat < -tightest)
     values = sign * flat[places]

@@ -4,7 +4,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.numerics.blocks import as_half, split_blocks, symmetric_grid
-from quantcli.numerics.grid import Grid, channel_grid, channel_steps, reciprocal
+from quantcli.numerics.grid import Grid, Limit, channel_grid, channel_steps, reciprocal
 from quantcli.planning.plan import Choice
 
 # Of the step that just covers a block. A smaller one clips the extremes and resolves the rest.
@@ -21,7 +21,7 @@ def fit_grid(weight: Array, choice: Choice, reach: float, importance: Array | No
         return Grid(as_half(grid.scale), grid.zero, grid.block, grid.low, grid.high)
     if choice.per_channel:
         return channel_grid(channel_steps(weight, choice.limit), weight.shape[1], choice.limit)
-    limit = "full" if choice.limit == "full" else "7-bit"
+    limit: Limit = "full" if choice.limit == "full" else "7-bit"
     step = channel_steps(np.full((1, 1, 1), reach, np.float32), limit)
     return channel_grid(np.tile(step, (len(weight), 1, weight.shape[2])), weight.shape[1], limit)
 

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from tests.graphs import batches, build, quantized, run, sqnr, weight
+
+
+def fragile():
+    """`weak` reads values whose size a few huge ones set; it ignores those, and nothing folds."""
+    spiky, blind = weight(16, 16, seed=1), weight(16, 16, seed=2)
+    spiky[:, 0] *= 300
+    blind[0] = 0
+    text = """(float[n,t,16] x) => (float[n,t,16] y) {
+        [first] a = MatMul(x, w1)
+        [second] b = MatMul(a, w2)
+        [weak] c = MatMul(b, w3)
+        [last] y = MatMul(c, w4)
+    }"""
+    return build(text, w1=(16, 16), w2=spiky, w3=blind, w4=(16, 16))
+
+
+def guarded(**settings):
+    model = fragile()
+    settings = {"effort": "balanced", "without": ["equalization", "clipping"]} | settings
+    return quantized(model, batches(model, 24, t=32), **settings)
+
+
+def raised(result):
+    return [name for name, precision in result.precisions.items() if precision != "int8"]
+
+
+def test_a_ruinous_layer_is_ranked_first_and_raised_with_no_gate():
+    result = guarded()
+    assert min(result.report["layers"], key=lambda layer: layer["sensitivity"])["name"] == "weak"
+    assert raised(result) == ["weak"]
+    assert "sensitive" in result.layers["weak"]["reason"]
+    assert result.sqnr() > 25 > 10 > guarded(without=["equalization", "clipping", "guard"]).sqnr()
+
+
+def test_a_sensitivity_is_the_outputs_sqnr_with_that_layer_alone_quantized():
+    plain = {"without": ["equalization", "clipping", "gptq", "bias-correction"]}
+    alone = guarded(include=["^last$"], **plain)
+    assert guarded(**plain).layers["last"]["sensitivity"] == pytest.approx(alone.sqnr(), abs=1)
+
+
+def test_a_gate_raises_only_as_many_layers_as_it_needs():
+    loose, tight = guarded(min_sqnr=25), guarded(min_sqnr=40)
+    assert loose.report["passed"] and tight.report["passed"]
+    assert raised(loose) == ["weak"] and len(raised(tight)) > 1
+    assert tight.sqnr(batches(fragile(), seed=5, t=32)) > 40
+
+
+def test_a_gate_out_of_reach_fails_with_the_best_figure_and_writes_no_model():
+    result = guarded(min_sqnr=150)
+    (gate,) = result.report["gates"]
+    assert not result.report["passed"] and not result.path.exists()
+    assert 40 < gate["value"] < 150
+    assert list(result.precisions.values()).count("float32") == 3
+    assert guarded(min_sqnr=150, keep_failed=True).path.exists()
+
+
+def test_the_users_metric_drives_the_guard(tmp_path):
+    file = tmp_path / "score.py"
+    file.write_text(
+        "def close(x, wanted, found):\n    return (abs(wanted['y'] - found['y']) < 0.1).mean()"
+    )
+    result = guarded(metric=f"{file}:close", min_metric=0.99)
+    assert result.report["passed"] and "weak" in raised(result)
+    assert "--min-metric" in result.layers["weak"]["reason"]
+
+
+def test_small_scores_beside_large_boxes_are_not_ruined():
+    w = weight(8, 16, 1, 1)
+    w[:4] *= 500
+    model = build(
+        "(float[n,16,6,6] x) => (float[n,8,6,6] y) {[neck] a = Conv(x, v) [head] y = Conv(a, w)}",
+        w=w,
+        v=(16, 16, 1, 1),
+    )
+    result = quantized(model, batches(model, 12), effort="balanced")
+    wanted, found = (
+        run(path, result.data)[0].reshape(-1, 8, 36)[:, 4:] for path in (result.source, result.path)
+    )
+    assert sqnr([wanted], [found]) > 30
+    assert result.precisions["head"] == "int8-weights"
+
+
+def test_a_pinned_layer_is_never_raised():
+    result = guarded(rules=[{"pattern": "weak", "precision": "int8"}])
+    assert result.precisions["weak"] == "int8"
+    assert any("far from the float model" in warning for warning in result.report["warnings"])
+
+
+def test_int4_keeps_the_most_sensitive_layer_in_8_bits():
+    branches = " ".join(f"[layer{i}] a{i} = MatMul(x, w{i})" for i in range(10))
+    total = f"y = Sum({', '.join(f'a{i}' for i in range(10))})"
+    weights = {f"w{i}": weight(64, 32, seed=i) * np.float32(5 if i == 7 else 1) for i in range(10)}
+    model = build(f"(float[n,t,64] x) => (float[n,t,32] y) {{{branches} {total}}}", **weights)
+    result = quantized(
+        model, batches(model, 8), weights="int4", effort="balanced", placement="auto"
+    )
+    assert [name for name, kind in result.precisions.items() if kind != "int4"] == ["layer7"]

@@ -1,0 +1,161 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import quantcli
+from tests.graphs import batches, build, operators, quantized, run, saved, weight
+
+SAMPLE = Path(__file__).parents[2] / "sample_data"
+TWO_LAYERS = """(float[n,t,64] x) => (float[n,t,64] y) {
+    [up] a = MatMul(x, w1)
+    b = Add(a, bias)
+    c = Relu(b)
+    [down] y = MatMul(c, w2)
+}"""
+
+
+def network(loud=1):
+    scale = np.float32([loud] + [1] * 127)
+    w1, w2 = weight(64, 128) * scale, weight(128, 64) / scale[:, None]
+    return build(TWO_LAYERS, w1=w1, bias=(128,), w2=w2)
+
+
+def outcomes(result):
+    return {step["name"]: step["outcome"] for step in result.report["steps"]}
+
+
+def calibrated(model, data, folder):
+    config = quantcli.Config(report=[str(folder / "calibration.json")], threads=1)
+    quantcli.calibrate(model, data, folder / "ranges.qcal", config)
+    return str(folder / "ranges.qcal")
+
+
+def test_the_default_beats_fast_on_the_sample_models_test_batches():
+    data, test = (
+        [dict(np.load(f)) for f in sorted((SAMPLE / part).glob("*.npz"))[:12]]
+        for part in ("calib", "test")
+    )
+    fast, default = (
+        quantized(SAMPLE / "model.onnx", data, effort=effort, placement="auto")
+        for effort in ("fast", "balanced")
+    )
+    assert default.sqnr(test) > fast.sqnr(test) + 1 > 30
+    assert default.kernels["QLinearConv"] >= 5
+    assert default.path.stat().st_size < default.source.stat().st_size / 3
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced", "thorough"])
+def test_the_same_batches_in_any_order_give_the_same_bytes(effort):
+    data = batches(network(), 10)
+    first, second = (quantized(network(20), order, effort=effort) for order in (data, data[::-1]))
+    assert first.path.read_bytes() == second.path.read_bytes()
+
+
+def test_the_verdict_is_taken_on_batches_that_set_no_range():
+    data = batches(network(), 20)
+    result = quantized(network(), data)
+    counts = result.report["data"]
+    assert (counts["calibration_batches"], counts["evaluation_batches"]) == (18, 2)
+    assert counts["evaluation_source"] == "set-aside"
+    assert result.report["tensors"]["x"]["batches"] == 18
+
+
+def test_with_too_little_data_the_report_says_that_it_was_reused():
+    result = quantized(network(), batches(network(), 3))
+    assert result.report["data"]["evaluation_source"] == "calibration"
+    assert result.report["quality"]["sqnr"] == pytest.approx(result.sqnr(), abs=0.1)
+
+
+def test_eval_data_takes_the_verdict_and_frees_every_batch_to_calibrate(tmp_path):
+    source, data, others = saved(network()), batches(network(), 6), batches(network(), 2, seed=1)
+    report = quantcli.quantize(
+        source, data, tmp_path / "q.onnx", quantcli.Config(effort="fast"), eval_data=others
+    )
+    (wanted,), (found,) = run(source, others), run(tmp_path / "q.onnx", others)
+    assert report["quality"]["outputs"]["y"]["max_error"] == pytest.approx(
+        np.abs(wanted - found).max(), rel=1e-3
+    )
+    assert report["data"]["calibration_batches"] == 6 and report["speed"]["runs"] >= 3
+    assert report["size"]["bytes"] == (tmp_path / "q.onnx").stat().st_size
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "q.onnx",
+        "q.report.html",
+        "q.report.json",
+    ]
+
+
+def test_saved_statistics_give_the_model_that_the_data_gives(tmp_path):
+    source, data = saved(network()), batches(network())
+    from_file = quantized(source, [], calibration=calibrated(source, data, tmp_path))
+    assert from_file.path.read_bytes() == quantized(source, data).path.read_bytes()
+    assert "quality" not in from_file.report
+
+
+def test_without_data_the_default_equalizes_and_says_what_it_skipped(tmp_path):
+    source, data = saved(network(40)), batches(network(), 8, t=32)
+    result = quantized(
+        source, [], calibration=calibrated(source, data, tmp_path), effort="balanced"
+    )
+    assert outcomes(result)["equalization"] == "kept" and outcomes(result)["gptq"] == "skipped"
+    assert result.sqnr(data) > quantized(source, data).sqnr() + 10
+    assert result.report["tensors"]["c_equalized"]["rescaled_from"] == "c"
+
+
+def test_statistics_of_another_model_are_refused(tmp_path):
+    other = calibrated(saved(network(2)), batches(network()), tmp_path)
+    with pytest.raises(quantcli.InputError, match=r"ranges\.qcal: .* another model"):
+        quantized(network(), [], calibration=other)
+
+
+def test_static_mode_without_any_ranges_names_the_ways_out():
+    with pytest.raises(quantcli.InputError, match=r"--data.*--mode dynamic"):
+        quantized(network(), [])
+
+
+def test_a_step_that_makes_the_outputs_worse_is_undone(monkeypatch):
+    data = batches(network(), 10)
+    monkeypatch.setattr("quantcli.pipeline.search.best_range", lambda span, *_: (0, span[1] / 4))
+    result = quantized(network(), data, effort="balanced")
+    assert outcomes(result)["clipping"] == "undone"
+    without = quantized(network(), data, effort="balanced", without=["clipping"])
+    assert result.path.read_bytes() == without.path.read_bytes()
+
+
+def test_the_default_fuses_a_matmuls_bias_and_fast_keeps_plain_qdq():
+    data = batches(network(), 8, t=64)
+    fused, plain = (
+        quantized(network(), data, effort=e, placement="auto") for e in ("balanced", "fast")
+    )
+    assert (fused.kernels["MatMulIntegerToFloat"], fused.kernels["Add"]) == (2, 0)
+    assert fused.sqnr() > 30 and fused.layers["up"]["integer_kernel"]
+    assert not operators(plain.model)["MatMulInteger"]
+
+
+def test_samples_stay_under_their_limit_and_the_result_stays_sound():
+    result = quantized(network(), batches(network(), 10), effort="balanced", sample_limit=0.01)
+    assert result.sqnr() > 30
+
+
+def test_a_model_that_measures_slower_is_warned_of(tmp_path, monkeypatch):
+    speed = {"speedup": 0.5, "reference_ms": 1, "ms": 2, "runs": 3}
+    monkeypatch.setattr("quantcli.pipeline.check.measure_speed", lambda *_: speed)
+    config = quantcli.Config(effort="fast", min_speedup=1)
+    report = quantcli.quantize(saved(network()), batches(network()), tmp_path / "q.onnx", config)
+    assert "The model measured 2.00x slower than float on this machine." in report["warnings"]
+    assert not report["passed"] and report["output"] is None
+
+
+@pytest.mark.parametrize(
+    "settings", [{"effort": "fast"}, {"effort": "balanced"}, {"mode": "dynamic"}]
+)
+def test_a_vnni_model_is_judged_as_a_vnni_cpu_would_run_it(settings):
+    """Large inputs and weights of one sign overflow the 16-bit sums of other x86 CPUs."""
+    w = 1 - np.abs(weight(64, 128))
+    model = build(TWO_LAYERS, w1=w, bias=(128,), w2=np.ascontiguousarray(w.T))
+    data = [{"x": 5 + batch["x"]} for batch in batches(model, 8, t=64)]
+    result = quantized(model, data, target="ort-vnni", placement="auto", **settings)
+    assert result.report["quality"]["sqnr"] > 35
+    assert "float32" not in result.precisions.values()
+    warned = any("no VNNI" in warning for warning in result.report["warnings"])
+    assert warned == (result.sqnr() < 30)
