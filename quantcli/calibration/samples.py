@@ -1,10 +1,11 @@
 """A seeded sample of what each layer's weight gets multiplied by, kept in scratch files."""
 
+import copy
 import math
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from quantcli.graph.padding import padding_mask, without_padding
 from quantcli.graph.storage import scratch, write_scratch
 
 _ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_ROWS = 8, 4096, 16384
+_MOST_PRODUCTS = 4 * 10**10  # rows x inputs x inputs, for their correlations
 _VALUE_BYTES = 2  # bfloat16: a float32's range, and more digits than any search needs
 
 
@@ -23,6 +25,8 @@ class _Pile:
     def __init__(self, layer: Layer) -> None:
         self.width = layer.groups * layer.fan_in
         self.wanted = min(max(_ROWS_PER_INPUT * layer.fan_in, _FEWEST_ROWS), _MOST_ROWS)
+        affordable = max(_MOST_PRODUCTS // layer.fan_in**2, 2 * layer.fan_in)
+        self.wanted = min(self.wanted, affordable)
         self.wanted //= 4 if layer.depthwise else 1
         self.rows = 0
         self.path = scratch().new_file()
@@ -37,6 +41,7 @@ class Samples:
         self._mask: Array | None = None
         self._piles: defaultdict[str, dict[Window | None, _Pile]] = defaultdict(dict)
         self._by_layer: dict[str, _Pile] = {}
+        self._divisors: Mapping[str, Array] = {}
         for layer in layers:
             if layer.computes and layer.input is not None:
                 piles = self._piles[name_of(layer.input)]
@@ -78,9 +83,18 @@ class Samples:
         pile = self._by_layer[layer.key]
         halves = np.fromfile(pile.path, np.uint16).reshape(pile.rows, layer.groups, -1)
         halves = halves[:: math.ceil(pile.rows / (most or pile.rows))].transpose(1, 0, 2)
-        return np.left_shift(halves, 16, dtype=np.uint32, order="C").view(np.float32)
+        rows = np.left_shift(halves, 16, dtype=np.uint32, order="C").view(np.float32)
+        if (divisor := self._divisors.get(name_of(layer.input or layer.node))) is not None:
+            rows *= layer.per_input(1 / divisor)[:, None]
+        return rows
+
+    def rescaled(self, divisors: Mapping[str, Array]) -> "Samples":
+        """For a graph in which these tensors have had their channels divided."""
+        view = copy.copy(self)
+        view._divisors = divisors
+        return view
 
     def source(self, layer: Layer) -> object:
         """Equal for layers that share their rows, and None for one that has none."""
         pile = self._by_layer.get(layer.key)
-        return pile if pile and pile.rows else None
+        return (pile, layer.input) if pile and pile.rows else None

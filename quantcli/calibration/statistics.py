@@ -139,9 +139,7 @@ class Statistics:
     feature_maps: frozenset[str] = frozenset()  # around convolutions, for --method auto
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        tensors = dict(self.tensors)
-        for name, tensor in other.tensors.items():
-            tensors[name] = tensors[name] + tensor if name in tensors else tensor
+        tensors = merged(self.tensors, other.tensors)
         shapes = {
             name: dict(Counter(self.shapes.get(name)) + Counter(other.shapes.get(name)))
             for name in {**self.shapes, **other.shapes}
@@ -154,3 +152,11 @@ class Statistics:
             shapes,
             self.feature_maps | other.feature_maps,
         )
+
+
+def merged(*parts: Mapping[str, TensorStatistics]) -> dict[str, TensorStatistics]:
+    tensors: dict[str, TensorStatistics] = {}
+    for part in parts:
+        for name, tensor in part.items():
+            tensors[name] = tensors[name] + tensor if name in tensors else tensor
+    return tensors

@@ -46,7 +46,7 @@ def equalize(
     layers = [layer for layer in find_layers(model) if layer.key in noise]
     chosen = []
     for group in find_groups(layers):
-        names = set(map(name_of, group.values))
+        names = set(map(name_of, (*group.values, *group.passed)))
         breaks_kernels = group.needs_node and (
             any(name in written for name in names)
             or not any(noise[x.key].input for x in group.readers)

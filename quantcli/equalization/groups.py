@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from quantcli.equalization.attention import path_to_values
 from quantcli.graph.edit import is_constant, name_of
 from quantcli.graph.flow import clamp_bounds, keeps_channels
 from quantcli.graph.layers import Layer
@@ -17,6 +18,7 @@ class Group:
     """Each of `values` gets its channels divided by the same numbers."""
 
     values: list[ir.Value] = field(default_factory=list)
+    passed: list[ir.Value] = field(default_factory=list)  # the same channels, laid out otherwise
     readers: list[Layer] = field(default_factory=list)  # they multiply their weights back
     writers: list[Layer] = field(default_factory=list)  # they divide their weights and biases
     constants: list[tuple[ir.Node, int]] = field(default_factory=list)  # they are divided too
@@ -36,7 +38,7 @@ def find_groups(layers: list[Layer]) -> Iterator[Group]:
         if group is None:
             readers = (index.by_node.get(node) for node in value.consumers())
             alike = [x for x in readers if x and x.input is value and _same_channels(x, layer)]
-            group = Group([value], alike, needs_node=True)
+            group = Group([value], readers=alike, needs_node=True)
         done.update(group.values)
         yield group
 
@@ -58,6 +60,7 @@ class _Flood:
         self._index, self._start, self._group = index, start, Group()
         self._products: dict[ir.Node, None] = {}
         self._members: set[ir.Value] = set()
+        self._splits: set[ir.Node | None] = set()  # they split attention's values into heads
 
     def group(self) -> Group | None:
         self._add(self._start.input)
@@ -83,6 +86,11 @@ class _Flood:
                 start.kind,
                 start.input_channels,
             ) and not bias_is_computed
+        if start.kind == "linear" and (path := path_to_values(value)):
+            group.passed += path[:-1]
+            self._add(path[-1])
+            self._splits.add(path[-2].producer())
+            return True
         if (
             node is None
             or value is not node.outputs[0]
@@ -114,7 +122,7 @@ class _Flood:
         if layer := self._index.by_node.get(node):
             self._group.readers.append(layer)
             return index == 0 and _same_channels(layer, self._start)
-        if op_name(node) == "Shape":
+        if op_name(node) == "Shape" or node in self._splits:
             return True
         self._add(node.outputs[0])
         passes = operator_of(node).homogeneous or op_name(node) == "Mul"

@@ -37,7 +37,8 @@ def rescale(model: ir.Model, chosen: Sequence[tuple[Group, Array]]) -> dict[str,
             editor.set_input(
                 node, index, np.asarray(constant(node.inputs[index])) / shaped, _SUFFIX
             )
-        for value in dict.fromkeys((*group.values, *(x.node.outputs[0] for x in group.writers))):
+        products = (layer.node.outputs[0] for layer in group.writers)
+        for value in dict.fromkeys((*group.values, *group.passed, *products)):
             name = name_of(value)
             value.name = editor.unique(f"{name}_{_SUFFIX}")
             origins[name_of(value)] = name, divisor

@@ -1,11 +1,9 @@
 """From a source model, and data or saved statistics, to a recipe."""
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from quantcli.arrays import Batch
 from quantcli.calibration.qcal import read_qcal
 from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import watched_tensors
@@ -25,13 +23,13 @@ from quantcli.pipeline.observe import observe
 from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.reserve import Reserve
 from quantcli.pipeline.search import Outcome, Search
+from quantcli.pipeline.study import study
 from quantcli.planning.planner import Planner
 from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress
 from quantcli.record import Step
 
-_JUDGE_ONE_IN, _JUDGE_ONE_IN_GATED, _FEWEST_TO_SPLIT = 6, 3, 4
-_NEED_SAMPLES = ("clipping", "gptq", "bias-correction", "guard")
+_NEED_SAMPLES = ("equalization", "clipping", "gptq", "bias-correction", "guard")
 
 
 @dataclass
@@ -65,20 +63,26 @@ def build(
     )
     searches = stream is not None and _searches(config)
     reserve = Reserve(sets_aside, config.sample_limit * 1e6 / 4 if searches else 0)
-    batches = reserve.calibration_batches(_shown(stream, progress))
-    observes = stream is not None and saved is None and (static or searches)
-    if observes:
-        names = watched_tensors(model, find_layers(model), TARGETS[config.target].every_operator)
-        tensors = observe(model, names, batches, source.path, config, by_channel=searches)
-    else:
-        tensors = dict(saved.tensors) if saved else {}
-        deque(batches, maxlen=0)
-    recipe = Recipe(Planner(model, tensors, config))
+    batches = (
+        ()
+        if stream is None
+        else progress(stream, "Reading" if searches else "Calibrating", stream.total)
+    )
+    tensors = saved.tensors if saved else None
+    names = watched_tensors(model, find_layers(model), TARGETS[config.target].every_operator)
     if searches:
-        outcome = _search(source, recipe, reserve, config, metric, progress)
-    else:
-        outcome = _without_samples(recipe, config) if _searches(config) else Outcome(recipe)
-    return Build(outcome, reserve, saved, observes or searches)
+        passing = reserve.passing(batches)
+        studied = study(model, names, passing, reserve, tensors, source.path, config, progress)
+        judge = Judge(source, [entry.batch for entry in studied.judged], config, metric)
+        recipe = Recipe(Planner(model, studied.tensors, config))
+        return Build(Search(recipe, studied, judge, progress).run(), reserve, saved, True)
+    calibrating, observes = reserve.calibration_batches(batches), static and saved is None
+    if observes:
+        tensors = observe(model, names, calibrating, source.path, config, by_channel=False)
+    deque(calibrating, maxlen=0)
+    recipe = Recipe(Planner(model, tensors or {}, config))
+    outcome = _without_samples(recipe, config) if _searches(config) else Outcome(recipe)
+    return Build(outcome, reserve, saved, observes)
 
 
 def _searches(config: Config) -> bool:
@@ -86,10 +90,6 @@ def _searches(config: Config) -> bool:
     return config.effort != "fast" and (
         Goal(config).is_gate or config.weights not in (*GGML, "fp16")
     )
-
-
-def _shown(stream: BatchStream | None, progress: Progress) -> Iterable[Batch]:
-    return () if stream is None else progress(stream, "Calibrating", stream.total)
 
 
 def _saved_statistics(source: Source, path: Path) -> Statistics:
@@ -102,34 +102,17 @@ def _saved_statistics(source: Source, path: Path) -> Statistics:
     return statistics
 
 
-def _search(
-    source: Source,
-    recipe: Recipe,
-    reserve: Reserve,
-    config: Config,
-    metric: Metric | None,
-    progress: Progress,
-) -> Outcome:
-    kept = reserve.kept
-    judged = max(1, len(kept) // (_JUDGE_ONE_IN_GATED if Goal(config).is_gate else _JUDGE_ONE_IN))
-    split = len(kept) >= _FEWEST_TO_SPLIT
-    judge = Judge(source, kept[:judged] if split else kept, config, metric)
-    return Search(recipe, kept[judged:] if split else kept, judge, config, progress).run()
-
-
 def _without_samples(recipe: Recipe, config: Config) -> Outcome:
     steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in _NEED_SAMPLES]
-    groups = 0
-    if (
-        recipe.planner.statistics
-        and config.method == "auto"
-        and "equalization" not in config.without
-    ):
-        # A rescaled tensor has only extremes, which suit linear layers but not feature maps.
-        candidate, groups = equalized(recipe, {}, convolutions=False)
+    if config.method != "auto" or "equalization" in config.without:
+        return Outcome(recipe, steps)
+    # A rescaled tensor has only extremes, which suit linear layers but not feature maps.
+    candidate, groups = (
+        equalized(recipe, {}, convolutions=False) if recipe.planner.statistics else (recipe, 0)
+    )
     if not groups:
-        return Outcome(
-            recipe, [Step(name="equalization", outcome="skipped", detail="needs --data"), *steps]
-        )
+        return Outcome(recipe, steps)
     detail = f"{groups} group(s) of tensors rescaled; unchecked without --data"
-    return Outcome(candidate, [Step(name="equalization", outcome="kept", detail=detail), *steps])
+    return Outcome(
+        candidate, [Step(name="equalization", outcome="kept", detail=detail), *steps[1:]]
+    )

@@ -1,54 +1,61 @@
 """Equalize a recipe's model for the way that its plan quantizes each layer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.equalization import equalize
 from quantcli.equalization.strength import Noise
-from quantcli.graph.layers import shared_weights
+from quantcli.graph.layers import Layer, shared_weights
 from quantcli.numerics.blocks import BITS, GGML
+from quantcli.pipeline.observe import observe
 from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.reserve import Numbered
 from quantcli.planning.plan import FLOAT_WEIGHTS, INTEGER_INPUTS, Choice
 from quantcli.planning.planner import Planner
 
 _LEVELS = {"full": 127, "pairs": 100, "7-bit": 64}
 
 
+def is_tunable(recipe: Recipe, layer: Layer) -> bool:
+    """The ggml formats hold the values that their definition gives, and no others."""
+    return layer.computes and recipe.plan.layers[layer.key].precision not in (*FLOAT_WEIGHTS, *GGML)
+
+
 def equalized(
     recipe: Recipe, glimpse: Mapping[str, TensorStatistics], convolutions: bool = True
 ) -> tuple[Recipe, int]:
     """The new recipe, whose rescaled tensors have extremes but no histograms, and its groups."""
-    planner, plan = recipe.planner, recipe.plan
-    shared = shared_weights(planner.layers)
+    planner, plan, rounder = recipe.planner, recipe.plan, recipe.rounder
+    shared, statistics = shared_weights(planner.layers), dict(planner.statistics)
     noise = {
         layer.key: _noise(plan.layers[layer.key], planner.target.wide_activations)
         for layer in planner.layers
-        if plan.layers[layer.key].precision not in (*FLOAT_WEIGHTS, *GGML)
-        if layer.weight not in shared and (convolutions or layer.kind != "conv")
+        if is_tunable(recipe, layer) and layer.weight not in shared
+        if convolutions or layer.kind != "conv"
     }
     # A rescaled tensor needs a new range, which only its channels' extremes can give exactly.
-    fixed = {
-        name
-        for name in plan.scales
-        if planner.scales.is_set_by_rule(name)
-        or not (name in planner.statistics and planner.statistics[name].channels)
-    }
-    result = equalize(planner.model, planner.statistics, noise, plan.wiring.written, fixed, glimpse)
-    statistics = dict(planner.statistics)
+    by_channel = {name: len(t.channels.low) for name, t in statistics.items() if t.channels}
+    fixed = {n for n in plan.scales if planner.scales.is_set_by_rule(n) or n not in by_channel}
+    result = equalize(planner.model, statistics, noise, plan.wiring.written, fixed, glimpse)
     for name, (source, divisor) in result.origins.items():
-        channels = statistics[source].channels if source in statistics else None
-        if channels and len(channels.low) == len(divisor):
+        if by_channel.get(source) == len(divisor):
             statistics[name] = statistics[source].rescaled(divisor)
+    planner = Planner(result.model, statistics, planner.config)
+    divisors = {name: divisor for name, (_, divisor) in result.origins.items()}
+    samples = rounder.samples and rounder.samples.rescaled(divisors)
+    rounder = replace(rounder, samples=samples, shared=shared_weights(planner.layers))
     origins = {name: source for name, (source, _) in result.origins.items()}
-    return Recipe(Planner(result.model, statistics, planner.config), origins=origins), result.groups
+    return Recipe(planner, rounder, origins=origins), result.groups
 
 
-def observed_again(recipe: Recipe, seen: Mapping[str, TensorStatistics]) -> Recipe:
-    """With histograms from `seen`, which rests on fewer batches than the extremes do."""
-    if not seen:
-        return recipe
+def observed_again(recipe: Recipe, batches: Iterable[Numbered], label: object) -> Recipe:
+    """With histograms of the rescaled tensors, from fewer batches than their extremes rest on."""
     planner, statistics = recipe.planner, dict(recipe.planner.statistics)
+    names = [name for name in recipe.origins if name in statistics]
+    if not names or not recipe.plan.scales:
+        return recipe
+    seen = observe(planner.model, names, batches, label, planner.config, by_channel=False)
     for name, tensor in seen.items():
         statistics[name] = replace(statistics[name], histogram=tensor.histogram)
     return replace(recipe, planner=Planner(planner.model, statistics, planner.config))
@@ -57,6 +64,5 @@ def observed_again(recipe: Recipe, seen: Mapping[str, TensorStatistics]) -> Reci
 def _noise(choice: Choice, wide_activations: bool) -> Noise:
     if choice.precision in BITS:
         return Noise(False, 2 ** (BITS[choice.precision] - 1), choice.block)
-    return Noise(
-        choice.precision in INTEGER_INPUTS and not wide_activations, _LEVELS[choice.limit], None
-    )
+    rounds_input = choice.precision in INTEGER_INPUTS and not wide_activations
+    return Noise(rounds_input, _LEVELS[choice.limit], None)

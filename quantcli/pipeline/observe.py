@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -25,6 +26,15 @@ from quantcli.pipeline.reserve import Numbered
 
 # Batches under way at once. NumPy uses one core, so the others run the next batch meanwhile.
 _LANES = 2
+
+
+class _Lap(NamedTuple):
+    """What one batch gave in its lane."""
+
+    number: int
+    batch: Batch
+    summaries: list[tuple[str, Summary]]
+    arrays: list[tuple[str, Array]]  # to be sampled, in the order of the batches
 
 
 def observe(
@@ -60,9 +70,9 @@ def feed_observer(
         from quantcli.pipeline.cluster import on_cluster
 
         return on_cluster(observer, model, names, batches, runtime, config)
-    if samples or config.memory_limit or config.threads or _cores() == 1:
+    if config.memory_limit or config.threads or _cores() == 1:
         return _one_by_one(observer, model, names, batches, runtime, config, samples)
-    return _in_lanes(observer, model, names, batches, runtime)
+    return _in_lanes(observer, model, names, batches, runtime, samples)
 
 
 def _one_by_one(
@@ -97,27 +107,36 @@ def _in_lanes(
     names: Collection[str],
     batches: Iterable[Numbered],
     runtime: Runtime,
+    samples: Samples | None,
 ) -> Generator[int, None, None]:
+    observed, sampled = set(names), set(samples.names if samples else ())
     # Where the lanes alone fill the cores, the runtime's own threads would only wait on each other.
-    tap = even_tap(model, names, replace(runtime, threads=1) if _cores() <= _LANES else runtime)
+    runtime = replace(runtime, threads=1) if _cores() <= _LANES else runtime
+    tap = even_tap(model, observed | sampled, runtime)
 
-    def run(number: int, batch: Batch) -> list[tuple[int, str, Summary]]:
-        mask, found = padding_mask(batch), []
+    def run(number: int, batch: Batch) -> _Lap:
+        mask, lap = padding_mask(batch), _Lap(number, batch, [], [])
 
         def take(name: str, array: Array) -> None:
-            if summary := summarize(array, observer.axes.get(name), mask):
-                found.append((number, name, summary))
+            if name in observed and (summary := summarize(array, observer.axes.get(name), mask)):
+                lap.summaries.append((name, summary))
+            if name in sampled:
+                lap.arrays.append((name, array))
 
         tap.run(batch, take)
-        return found
+        return lap
 
     pool = ThreadPoolExecutor(_LANES)
     try:
         # Copied, because a loader may fill the same array again.
         tasks = (pool.submit(run, number, copy.deepcopy(batch)) for number, _, batch in batches)
-        for summaries in in_order(tasks, lambda: _LANES):
-            for summary in summaries:
-                observer.add(*summary)
+        for lap in in_order(tasks, lambda: _LANES):
+            for name, summary in lap.summaries:
+                observer.add(lap.number, name, summary)
+            if samples:
+                samples.begin(lap.batch)
+                while lap.arrays:
+                    samples(*lap.arrays.pop(0))
             yield 1
     finally:
         pool.shutdown(cancel_futures=True)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from quantcli.config import Config
 from quantcli.emission import emit
 from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
@@ -20,18 +19,16 @@ from quantcli.progress import Progress
 
 _SEGMENTS = 12  # a probe starts at its layer's segment, which halves the work
 _MOST_LAYERS = 96  # so that time grows with the graph, and not with its square
-_PASSES = 1.0  # over the calibration batches: what all the probes together may cost...
+_PASSES = 4  # over the judge's batches: what all the probes together may cost...
 _ALWAYS_AFFORDABLE = 2e10  # ...unless they need fewer multiply-adds than this
 _THOROUGH = 4
 _ROWS = 256
 
 
 class Prober:
-    def __init__(
-        self, recipe: Recipe, judge: Judge, calibration_batches: int, config: Config
-    ) -> None:
+    def __init__(self, recipe: Recipe, judge: Judge) -> None:
         self._recipe, self._judge = recipe, judge
-        self._effort = _THOROUGH if config.effort == "thorough" else 1
+        self._effort = _THOROUGH if recipe.planner.config.effort == "thorough" else 1
         planner = recipe.planner
         self.layers = [
             x for x in planner.layers if recipe.plan.layers[x.key].precision != "float32"
@@ -49,7 +46,7 @@ class Prober:
         }
         products = sum(map(planner.costs.products, planner.layers))
         runs = (
-            max(_PASSES * calibration_batches, _ALWAYS_AFFORDABLE / max(products, 1)) * self._effort
+            max(_PASSES * len(judge.batches), _ALWAYS_AFFORDABLE / max(products, 1)) * self._effort
         )
         probes = min(max(len(self.layers), 1), _MOST_LAYERS * self._effort)
         batches = judge.batches[: max(1, round(2 * runs / probes))]

@@ -108,7 +108,7 @@ def _verdict(
     batches = built.reserve.set_aside or built.reserve.kept
     if not batches:
         return None, "none"
-    verdict = Verdict((batch.load() for batch in batches), len(batches), metric)
+    verdict = Verdict((entry.batch.load() for entry in batches), len(batches), metric)
     return (
         verdict,
         "set-aside" if built.reserve.set_aside else "calibration" if built.learned else "data",
@@ -123,7 +123,7 @@ def _data_info(
     origin: EvaluationSource,
 ) -> DataInfo:
     info = data_info(
-        stream or evaluation, built.reserve.calibrated if built.learned else 0, evaluated, origin
+        stream or evaluation, built.reserve.calibrating if built.learned else 0, evaluated, origin
     )
     if stream and evaluation:
         info["skipped"] += evaluation.skipped

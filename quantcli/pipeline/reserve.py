@@ -1,4 +1,4 @@
-"""Share out a stream: batches for the verdict, for calibration, and to keep for searches.
+"""Share out a stream: batches for the verdict, batches kept for a search, and the rest.
 
 The shares go by each batch's digest, so they do not depend on the order of the data.
 """
@@ -21,10 +21,13 @@ class Numbered(NamedTuple):
     batch: Batch
 
 
-class _Entry(NamedTuple):
+class Kept(NamedTuple):
     digest: str
     number: int
     batch: Shelved
+
+    def load(self) -> Numbered:
+        return Numbered(self.number, self.digest, self.batch.load())
 
 
 def numbered(batches: Iterable[Batch]) -> Iterator[Numbered]:
@@ -36,45 +39,47 @@ class Reserve:
 
     def __init__(self, sets_aside: bool, limit: float) -> None:
         self._waiting_room, self._limit = _MOST_SET_ASIDE if sets_aside else 0, limit
-        self._waiting: list[_Entry] = []
-        self._kept: list[_Entry] = []
         self._refused_from = "~"  # above every digest
-        self.calibrated = 0
+        self.set_aside: list[Kept] = []
+        self.kept: list[Kept] = []
+        self.calibrating = 0  # batches that are not set aside
 
-    @property
-    def set_aside(self) -> list[Shelved]:
-        return [entry.batch for entry in self._waiting]
-
-    @property
-    def kept(self) -> list[Shelved]:
-        return [entry.batch for entry in self._kept]
-
-    def calibration_batches(self, batches: Iterable[Batch]) -> Iterator[Numbered]:
-        """The share is known only at the end, so the candidates for the verdict wait till then."""
-        waiting = self._waiting
-        for number, digest, batch in numbered(batches):
-            if len(waiting) < self._waiting_room or (waiting and digest < waiting[-1].digest):
-                bisect.insort(waiting, _Entry(digest, number, Shelved(batch)))
+    def passing(self, batches: Iterable[Batch]) -> Iterator[Numbered]:
+        """Those neither set aside nor kept. The other shares are known once it has ended."""
+        waiting = self.set_aside
+        for item in numbered(batches):
+            if len(waiting) < self._waiting_room or (waiting and item.digest < waiting[-1].digest):
+                bisect.insort(waiting, _shelve(item))
                 yield from self._release(self._waiting_room)
             else:
-                yield self._pass(Numbered(number, digest, batch))
-        total = self.calibrated + len(waiting)
-        yield from self._release(
-            max(1, total // _SET_ASIDE_ONE_IN) if total >= _FEWEST_TO_SET_ASIDE else 0
-        )
+                yield from self._offer(item)
+        total = self.calibrating + len(waiting)
+        share = max(1, total // _SET_ASIDE_ONE_IN) if total >= _FEWEST_TO_SET_ASIDE else 0
+        yield from self._release(share)
+
+    def calibration_batches(self, batches: Iterable[Batch]) -> Iterator[Numbered]:
+        """All that are not set aside."""
+        yield from self.passing(batches)
+        yield from (entry.load() for entry in self.kept)
 
     def _release(self, leave: int) -> Iterator[Numbered]:
-        while len(self._waiting) > leave:
-            digest, number, shelved = self._waiting.pop()
-            yield self._pass(Numbered(number, digest, shelved.load()))
+        while len(self.set_aside) > leave:
+            yield from self._offer(self.set_aside.pop().load())
 
-    def _pass(self, item: Numbered) -> Numbered:
-        self.calibrated += 1
-        kept = self._kept
-        if item.digest < self._refused_from:
-            bisect.insort(kept, _Entry(item.digest, item.number, Shelved(item.batch)))
-        while len(kept) > _FEWEST_KEPT and (
-            len(kept) > _MOST_KEPT or sum(e.batch.bytes for e in kept) > self._limit
-        ):
-            self._refused_from = kept.pop().digest
-        return item
+    def _offer(self, item: Numbered) -> Iterator[Numbered]:
+        self.calibrating += 1
+        if item.digest >= self._refused_from:
+            yield item
+            return
+        bisect.insort(self.kept, _shelve(item))
+        while self._keeps_too_much():
+            self._refused_from = self.kept[-1].digest
+            yield self.kept.pop().load()
+
+    def _keeps_too_much(self) -> bool:
+        too_large = sum(entry.batch.bytes for entry in self.kept) > self._limit
+        return len(self.kept) > (_FEWEST_KEPT if too_large else _MOST_KEPT)
+
+
+def _shelve(item: Numbered) -> Kept:
+    return Kept(item.digest, item.number, Shelved(item.batch))

@@ -27,27 +27,29 @@ class Feedback:
 
 def feedback(rows: Array) -> Feedback:
     """From samples of the inputs, as [groups, rows, K]. It overwrites them."""
-    groups, count, inputs = rows.shape
+    _, count, inputs = rows.shape
     rows *= reciprocal(np.maximum(rows.max(), -rows.min()))  # so that no square overflows
-    if groups == 1:
-        upper = blas.ssyrk(1 / count, rows[0].T)
-        moments = (upper + np.triu(upper, 1).T)[None]
-    else:
-        moments = rows.transpose(0, 2, 1) @ rows / np.float32(count)
-    power = np.einsum("gkk->gk", moments).copy()
+    power = np.einsum("grk,grk->gk", rows, rows) / np.float32(count)
     order = np.argsort(-power.sum(0), kind="stable")
+    floor = _DAMPING * power.mean(1, keepdims=True) + np.float32(1e-30)
+    ridge = floor + _DOUBT * inputs / count * power
     weakest_first = order[::-1]
-    moments = moments.take(weakest_first, 1).take(weakest_first, 2)
-    diagonal = np.einsum("gkk->gk", moments)
-    diagonal += _DAMPING * power.mean(1, keepdims=True) + _DOUBT * inputs / count * diagonal + 1e-30
-    lower = (
-        lapack.spotrf(moments[0].T, lower=1, overwrite_a=1)[0][None]
-        if groups == 1
-        else np.linalg.cholesky(moments)
-    )
+    lower = _cholesky_of_moments(rows.take(weakest_first, 2), ridge[:, weakest_first])
     lower /= np.einsum("gkk->gk", lower).copy()[:, None]
     gains = np.ascontiguousarray(lower.transpose(0, 2, 1)[:, ::-1, ::-1])
-    return Feedback(power + _DAMPING * power.mean(1, keepdims=True) + 1e-30, order, gains)
+    return Feedback(power + floor, order, gains)
+
+
+def _cholesky_of_moments(rows: Array, ridge: Array) -> Array:
+    groups, count, _ = rows.shape
+    if groups == 1:  # it may be large: BLAS fills one triangle, and LAPACK works in place
+        moments = blas.ssyrk(1 / count, rows[0].T, lower=1)[None]
+    else:
+        moments = rows.transpose(0, 2, 1) @ rows / np.float32(count)
+    np.einsum("gkk->gk", moments)[:] += ridge
+    if groups == 1:
+        return lapack.spotrf(moments[0], lower=1, overwrite_a=1)[0][None]
+    return np.linalg.cholesky(moments)
 
 
 def round_with_feedback(weight: Array, grid: Grid, feedback: Feedback) -> tuple[Array, Array]:

@@ -1,13 +1,14 @@
 """Round each layer's weight when it is first asked for, and remember the result."""
 
 from collections.abc import Collection, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array
 from quantcli.calibration.samples import Samples
+from quantcli.config import Algorithm
 from quantcli.graph.flow import activation_of
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine
@@ -20,7 +21,7 @@ from quantcli.rounding.formats import fit_grid
 from quantcli.rounding.gptq import Feedback, feedback, round_with_feedback
 from quantcli.rounding.rounded import Rounded
 
-_ROWS_FOR_MEANS = 4096
+_ROWS_FOR_MEANS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +32,18 @@ class Rounder:
     shared: Collection[
         ir.Value
     ] = ()  # weights that serve several layers, and so suit no one's inputs
-    gptq: bool = False
-    adaround: bool = False
-    corrects_bias: bool = False
     seed: int = 0
+    algorithms: frozenset[Algorithm] = frozenset()
     _weights: dict[Hashable, Rounded] = field(default_factory=dict)
     _shifts: dict[Hashable, Array] = field(default_factory=dict)
     _feedback: dict[object, Feedback] = field(default_factory=dict)  # only the latest
+
+    @property
+    def corrects_bias(self) -> bool:
+        return "bias-correction" in self.algorithms
+
+    def using(self, algorithm: Algorithm) -> "Rounder":
+        return replace(self, algorithms=self.algorithms | {algorithm})
 
     def weight(self, layer: Layer, choice: Choice, affine: Affine | None) -> Rounded:
         """`affine` quantizes the layer's input, if anything does."""
@@ -48,8 +54,8 @@ class Rounder:
         )
         blocks = choice.precision in BLOCK_PRECISIONS
         form = (choice.precision, choice.block) if blocks else (choice.limit, choice.per_channel)
-        algorithms = tuned and self.gptq, tuned and self.adaround
-        key = (layer.weight, layer.axis, layer.groups, form, algorithms)
+        algorithms = [tuned and name in self.algorithms for name in ("gptq", "adaround")]
+        key = (layer.weight, layer.axis, layer.groups, form, *algorithms)
         if key not in self._weights:
             pieces = self._round(layer, choice, affine, *algorithms)
             self._weights[key] = Rounded.from_pieces(pieces, (layer.outputs, layer.fan_in))

@@ -73,7 +73,7 @@ def test_padding_and_nan_are_left_out_and_readers_share_rows(linear):
     x[0, 1, 2] = np.nan
     samples = sampled(linear, [x], {"attention_mask": np.array([[1, 1, 1], [1, 0, 0]])})
     np.testing.assert_array_equal(samples.rows(linear[0]), [[x[0, 0], x[0, 2], x[1, 0]]])
-    assert samples.source(linear[0]) is samples.source(linear[1]) is not None
+    assert samples.source(linear[0]) == samples.source(linear[1]) is not None
 
 
 def test_the_limit_is_shared_evenly_among_batches(linear):

@@ -18,6 +18,20 @@ ROWS = "(float[n,t,8] x) => (float[n,t,8] y)"
 WRITER = {"w1": weight(8, 8, 1, 1) * LOUD[:, None, None, None], "b": LOUD}
 READER = {"w2": weight(8, 8, 3, 3) * QUIET[:, None, None]}
 LINEAR = {"w1": weight(8, 8) * LOUD, "w2": weight(8, 8, seed=1) * QUIET[:, None]}
+ATTENTION = """{
+    parts = Reshape(x, heads)
+    queries = Transpose<perm=[0,2,1,3]>(parts)
+    keys = Transpose<perm=[0,2,3,1]>(parts)
+    raw = MatMul(queries, keys)
+    scores = Softmax(raw)
+    v = MatMul(x, w1)
+    split = Reshape(v, heads)
+    values = Transpose<perm=[0,2,1,3]>(split)
+    mixed = MatMul(scores, values)
+    back = Transpose<perm=[0,2,1,3]>(mixed)
+    c = Reshape(back, joined)
+    y = MatMul(c, w2)
+}"""
 
 
 def convolutions(middle, **more):
@@ -58,6 +72,7 @@ MODELS = {
         ),
         0,
     ),
+    "attention": (build(ROWS + ATTENTION, heads=[0, 0, 2, 4], joined=[0, 0, 8], **LINEAR), 0),
     "square": (build(f"{ROWS} {{a = MatMul(x, w1) c = Mul(a, a) y = MatMul(c, w2)}}", **LINEAR), 1),
 }
 

@@ -14,7 +14,7 @@ def share_out(numbers, limit=1e9, sets_aside=True):
 
     calibrated = [int(item.batch["x"][0]) for item in reserve.calibration_batches(batches())]
     aside, kept = (
-        [int(s.load()["x"][0]) for s in part] for part in (reserve.set_aside, reserve.kept)
+        [int(s.batch.load()["x"][0]) for s in part] for part in (reserve.set_aside, reserve.kept)
     )
     return sorted(calibrated), aside, kept
 
