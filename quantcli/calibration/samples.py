@@ -17,7 +17,7 @@ from quantcli.graph.padding import padding_mask, without_padding
 from quantcli.graph.storage import scratch, write_scratch
 
 _ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_ROWS = 8, 4096, 16384
-_MOST_PRODUCTS = 4 * 10**10  # rows x inputs x inputs, for their correlations
+_MOST_PRODUCTS = 3 * 10**10  # rows x inputs x inputs, for their correlations
 _VALUE_BYTES = 2  # bfloat16: a float32's range, and more digits than any search needs
 
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import producer, sole_reader
+from quantcli.graph.edit import producer
 
 _HEADS_FIRST = (0, 2, 1, 3)
 # From the joined heads back to the values: each node, and the input to follow.
@@ -19,7 +19,8 @@ def path_to_values(result: ir.Value) -> list[ir.Value] | None:
             return None
         if op == "Transpose" and tuple(node.attributes.get_ints("perm", ())) != _HEADS_FIRST:
             return None
-        if len(path) > 1 and sole_reader(path[-1]) is None:
+        readers = [reader for reader in path[-1].consumers() if reader.op_type != "Shape"]
+        if len(path) > 1 and (len(readers) > 1 or path[-1].is_graph_output()):
             return None
         path.append(source)
     return path[1:]

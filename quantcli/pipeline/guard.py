@@ -47,12 +47,20 @@ class Goal:
         )
 
 
+def may_move(trial: Trial) -> bool:
+    return _wants_bargains(trial) or not Goal(trial.recipe.planner.config).is_met(trial.judgement)
+
+
+def _wants_bargains(trial: Trial) -> bool:
+    config, score = trial.recipe.planner.config, trial.judgement.score
+    insists = config.placement == "all" or config.weights not in (None, "int8", "int4")
+    return score is not None and score < _AIM and not insists
+
+
 def guard(start: Trial, judge: Judge, prober: Prober, progress: Progress) -> tuple[Trial, str]:
     """The trial after the moves, and what was done."""
-    config, score, trial = start.recipe.planner.config, start.judgement.score, start
-    goal = Goal(config)
-    insists = config.placement == "all" or config.weights not in (None, "int8", "int4")
-    if score is not None and score < _AIM and not insists:
+    goal, trial = Goal(start.recipe.planner.config), start
+    if _wants_bargains(start):
         recipe = with_bargains(start.recipe, prober, progress)
         if recipe is not start.recipe:
             judgement = judge.of(recipe.build(progress, "Trying moves"))

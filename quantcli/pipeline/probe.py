@@ -26,7 +26,8 @@ _ROWS = 256
 
 
 class Prober:
-    def __init__(self, recipe: Recipe, judge: Judge) -> None:
+    def __init__(self, recipe: Recipe, judge: Judge, steers: bool) -> None:
+        """A ranking that `steers` no move is only shown, and rests on fewer batches."""
         self._recipe, self._judge = recipe, judge
         self._effort = _THOROUGH if recipe.planner.config.effort == "thorough" else 1
         planner = recipe.planner
@@ -46,7 +47,11 @@ class Prober:
         }
         products = sum(map(planner.costs.products, planner.layers))
         runs = (
-            max(_PASSES * len(judge.batches), _ALWAYS_AFFORDABLE / max(products, 1)) * self._effort
+            max(
+                (_PASSES if steers else 1) * len(judge.batches),
+                _ALWAYS_AFFORDABLE / max(products, 1),
+            )
+            * self._effort
         )
         probes = min(max(len(self.layers), 1), _MOST_LAYERS * self._effort)
         batches = judge.batches[: max(1, round(2 * runs / probes))]

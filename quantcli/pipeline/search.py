@@ -7,7 +7,7 @@ from quantcli.config import Algorithm
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer, shared_weights
 from quantcli.pipeline.equalize import equalized, is_tunable, observed_again
-from quantcli.pipeline.guard import Trial, guard
+from quantcli.pipeline.guard import Trial, guard, may_move
 from quantcli.pipeline.judge import Judge, Judgement
 from quantcli.pipeline.probe import Prober
 from quantcli.pipeline.recipe import Recipe
@@ -46,7 +46,7 @@ class Search:
         if not self._wanted("guard"):
             return Outcome(self._recipe, self._steps)
         start = Trial(self._recipe, self._judgement)
-        prober = Prober(self._recipe, self._judge)
+        prober = Prober(self._recipe, self._judge, steers=may_move(start))
         sensitivity = prober.rank(self._progress)
         trial, detail = guard(start, self._judge, prober, self._progress)
         self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)

@@ -17,7 +17,7 @@ from quantcli.pipeline.reserve import Kept, Numbered, Reserve
 from quantcli.progress import Progress
 
 _JUDGE_ONE_IN, _JUDGE_ONE_IN_GATED, _FEWEST_TO_SPLIT = 6, 3, 4
-_GLIMPSE_ONE_IN, _OBSERVED_AGAIN = 4, 24
+_GLIMPSE_ONE_IN, _OBSERVED_AGAIN = 4, 16
 
 
 @dataclass(frozen=True)
