@@ -9,7 +9,7 @@ import onnx_ir as ir
 from quantcli.config import Precision
 from quantcli.emission.barriers import avoid_wrong_kernels, keep_in_float, keep_on_integers
 from quantcli.emission.halves import HalfWriter
-from quantcli.graph.edit import Editor, name_of, remove_unused
+from quantcli.graph.edit import Editor, name_of, producer, remove_unused
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import CONTRIB, op_name
 from quantcli.graph.prepare.shapes import forget_shapes
@@ -28,7 +28,7 @@ def finish(editor: Editor, plan: Plan, layers: Iterable[Layer], target: Target) 
     remove_unused(model)
     HalfWriter(editor).restore_sources()
     for node in list(model.graph.all_nodes()):
-        if op_name(node) == f"{CONTRIB}.Gelu" and not target.every_operator:
+        if op_name(node) == f"{CONTRIB}.Gelu" and not _keeps_gelu(node, target):
             _spell_out_gelu(editor, node)
     remove_unused(model)
     forget_shapes(model)
@@ -41,6 +41,12 @@ def _protect(editor: Editor, layer: Layer, precision: Precision, target: Target)
         keep_in_float(editor, layer.node)
     elif target.ort_cpu and layer.kind == "linear":
         keep_on_integers(editor, layer.node)
+
+
+def _keeps_gelu(node: ir.Node, target: Target) -> bool:
+    """ONNX Runtime gives each reader of a DQ its own copy, and then no longer sees a GELU."""
+    behind_dq = producer(node.inputs[0], "DequantizeLinear") is not None
+    return target.every_operator or (target.ort_cpu and behind_dq)
 
 
 def _spell_out_gelu(editor: Editor, node: ir.Node) -> None:

@@ -59,6 +59,8 @@ class LayerWriter:
         """A float bias would keep a Gemm in float, also one that the runtime makes itself."""
         if layer.node.op_type != "MatMul":
             return self._target.integer_bias
+        if layer.name in self._plan.fused_biases:
+            return False
         return self._target.ort_cpu and may_become_gemm(self._editor.model, layer.node)
 
     def _write_integer_bias(

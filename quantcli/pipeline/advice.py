@@ -6,7 +6,7 @@ from quantcli.config import Config
 from quantcli.record import Report
 from quantcli.report.text import exclude_flag
 
-_POOR_SQNR, _GOOD_SQNR = 15.0, 35.0
+_POOR_SQNR, _GOOD_SQNR = 18.0, 35.0
 _SLOWER = 0.97  # nearer to 1 than this, a short timing cannot tell
 
 

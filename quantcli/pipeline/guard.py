@@ -14,7 +14,7 @@ from quantcli.pipeline.recipe import Recipe
 from quantcli.progress import Progress
 
 _AIM = 33.0  # dB. Below it, moves that cost little are taken.
-_FLOOR = 15.0  # dB. Below it, moves are taken whatever they cost. A gate replaces it.
+_FLOOR = 21.0  # dB. Below it, moves are taken whatever they cost. A gate replaces it.
 _MARGIN = 1.0  # dB, since the verdict is taken on other batches
 
 

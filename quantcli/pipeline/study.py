@@ -16,7 +16,7 @@ from quantcli.pipeline.observe import observe
 from quantcli.pipeline.reserve import Kept, Numbered, Reserve
 from quantcli.progress import Progress
 
-_JUDGE_ONE_IN, _JUDGE_ONE_IN_GATED, _FEWEST_TO_SPLIT = 6, 3, 4
+_FEWEST_TO_SPLIT, _ENOUGH_TO_JUDGE = 4, 8
 _GLIMPSE_ONE_IN, _OBSERVED_AGAIN = 4, 16
 
 
@@ -66,5 +66,6 @@ def _split(kept: list[Kept], config: Config) -> tuple[list[Kept], list[Kept]]:
     """Batches to judge on, and batches to learn from. A gate needs the surer judge."""
     if len(kept) < _FEWEST_TO_SPLIT:
         return kept, kept
-    count = max(1, len(kept) // (_JUDGE_ONE_IN_GATED if Goal(config).is_gate else _JUDGE_ONE_IN))
+    third = len(kept) // 3
+    count = third if Goal(config).is_gate else min(third, max(third // 2, _ENOUGH_TO_JUDGE))
     return kept[:count], kept[count:]

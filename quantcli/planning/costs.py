@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config import Precision
-from quantcli.graph.edit import name_of
+from quantcli.graph.edit import name_of, rank
 from quantcli.graph.flow import integer_results
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import data_inputs
@@ -52,7 +52,8 @@ class Costs:
 
     def fusing_bias_pays(self, layer: Layer) -> bool:
         """A MatMul's bias is an Add of its own, and fusing it takes one more small node."""
-        separate = layer.node.op_type == "MatMul" and layer.bias_use is not None
+        becomes_gemm = layer.node.op_type == "Gemm" or rank(layer.node.outputs[0]) == 2
+        separate = layer.kind == "linear" and layer.bias_use is not None and not becomes_gemm
         return separate and self.products(layer) / layer.fan_in * _ADD_BIAS > _EXTRA_NODE
 
     def connector(self, node: ir.Node, integer: bool) -> float:

@@ -14,6 +14,7 @@ from quantcli.numerics.grid import PAIR_SUM, Grid, reciprocal
 _DAMPING = 0.01  # of the mean input power
 _DOUBT = 0.25  # of each input's own power, times inputs per row: few rows show false correlations
 _BLOCK = 64
+_MOST_MOMENTS = 1 << 28  # a gigabyte, held twice
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,10 @@ class Feedback:
     power: Array  # [groups, K]
     order: Array  # the inputs, the strongest first
     gains: Array  # [groups, K, K], in that order: how much of column j's error row k takes on
+
+
+def is_affordable(groups: int, inputs: int) -> bool:
+    return groups * inputs**2 <= _MOST_MOMENTS
 
 
 def feedback(rows: Array) -> Feedback:

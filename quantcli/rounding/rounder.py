@@ -18,7 +18,7 @@ from quantcli.planning.plan import BLOCK_PRECISIONS, Choice
 from quantcli.rounding.adaround import Reconstruction, refine
 from quantcli.rounding.bias import bias_shift
 from quantcli.rounding.formats import fit_grid
-from quantcli.rounding.gptq import Feedback, feedback, round_with_feedback
+from quantcli.rounding.gptq import Feedback, feedback, is_affordable, round_with_feedback
 from quantcli.rounding.rounded import Rounded
 
 _ROWS_FOR_MEANS = 2048
@@ -75,7 +75,9 @@ class Rounder:
     def _round(
         self, layer: Layer, choice: Choice, affine: Affine | None, gptq: bool, adaround: bool
     ) -> Iterator[tuple[Array, Grid]]:
-        inputs = self._feedback_of(layer) if gptq else None
+        inputs = (
+            self._feedback_of(layer) if gptq and is_affordable(layer.groups, layer.fan_in) else None
+        )
         for channels, weight in layer.matrix_pieces():
             if choice.precision in GGML:
                 yield GGML[choice.precision](weight)

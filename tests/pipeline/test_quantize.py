@@ -33,7 +33,7 @@ def calibrated(model, data, folder):
 
 def test_the_default_beats_fast_on_the_sample_models_test_batches():
     data, test = (
-        [dict(np.load(f)) for f in sorted((SAMPLE / part).glob("*.npz"))[:12]]
+        [dict(np.load(f)) for f in sorted((SAMPLE / part).glob("*.npz"))]
         for part in ("calib", "test")
     )
     fast, default = (
@@ -159,3 +159,20 @@ def test_a_vnni_model_is_judged_as_a_vnni_cpu_would_run_it(settings):
     assert "float32" not in result.precisions.values()
     warned = any("no VNNI" in warning for warning in result.report["warnings"])
     assert warned == (result.sqnr() < 30)
+
+
+def test_gelu_after_an_integer_convolution_stays_one_kernel():
+    text = """(float[n,8,6,6] x) => (float[n,8,6,6] y) {
+        a = Conv(x, w) b = Div(a, root) c = Erf(b) d = Add(c, one) e = Mul(a, d) y = Mul(e, half)
+    }"""
+    result = quantized(build(text, w=(8, 8, 1, 1), root=2**0.5, one=1.0, half=0.5))
+    assert (result.kernels["QLinearConv"], result.kernels["Gelu"]) == (1, 1)
+    assert result.sqnr() > 30
+
+
+def test_a_layer_too_wide_for_its_correlations_is_rounded_to_nearest(monkeypatch):
+    data, settings = batches(network(), 10), {"effort": "balanced", "without": ["bias-correction"]}
+    nearest = quantized(network(), data, effort="balanced", without=["bias-correction", "gptq"])
+    assert quantized(network(), data, **settings).path.read_bytes() != nearest.path.read_bytes()
+    monkeypatch.setattr("quantcli.rounding.gptq._MOST_MOMENTS", 100)
+    assert quantized(network(), data, **settings).path.read_bytes() == nearest.path.read_bytes()
