@@ -1,5 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+INSTALLED_FROM := pyproject.toml quantcli/calibration/_scan.c
 # PyTorch and the peers get an environment of their own.
 PEERS := build/peers
 WORKLOADS ?= build/workloads
@@ -37,11 +38,11 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/runtime.stamp: pyproject.toml | $(BIN)/python
+.venv/runtime.stamp: $(INSTALLED_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e .
 	touch $@
 
-.venv/dev.stamp: pyproject.toml | $(BIN)/python
+.venv/dev.stamp: $(INSTALLED_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
 	touch $@ .venv/runtime.stamp
 

@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from benchmarks import generated, scoring
 from benchmarks.bench import QUANTCLI, Bench
@@ -11,7 +12,7 @@ from benchmarks.catalog import CORE, PEERS
 from benchmarks.records import Figures
 from benchmarks.tables import Row, table, verdict
 
-FEW_BATCHES, FEW_NODES = 24, 500
+FEW_BATCHES, FEW_NODES, SHORT_SECONDS = 24, 500, 6
 
 
 def tables(bench: Bench) -> Iterator[str]:
@@ -46,11 +47,24 @@ def calibrate_on_copies(bench: Bench, workload: str, copies: int) -> Figures:
         shutil.rmtree(data)
 
 
-def workload_rows(bench: Bench, workload: str) -> dict[str, Row]:
-    folder, minmax = bench.folder(workload), PEERS[workload].minmax or "ort-tuned"
+def calibration_seconds(bench: Bench, workload: str) -> tuple[float, float]:
+    """Of `calibrate` and of a float pass. Short runs are noisy, and give the median of five."""
+    folder, pairs = bench.folder(workload), []
     float_pass = [sys.executable, "-m", "benchmarks.float_pass", folder]
-    floor = bench.timed(workload, "float-pass", float_pass)["seconds"]
-    full = calibrate(bench, workload, "calibrate", folder / "model.onnx", folder / "calib")
+    for turn in range(5):
+        floor = bench.timed(workload, f"float-pass-{turn}", float_pass)["seconds"]
+        ours = calibrate(
+            bench, workload, f"calibrate-{turn}", folder / "model.onnx", folder / "calib"
+        )
+        pairs.append((ours["seconds"], floor))
+        if floor > SHORT_SECONDS:
+            break
+    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
+
+
+def workload_rows(bench: Bench, workload: str) -> dict[str, Row]:
+    minmax = PEERS[workload].minmax or "ort-tuned"
+    full, floor = calibration_seconds(bench, workload)
     peer = bench.peer(workload, minmax)
     fast = bench.quantize(workload, "quantcli-fast", "--effort fast")
     few, many = (calibrate_on_copies(bench, workload, copies) for copies in (1, 10))
@@ -58,7 +72,7 @@ def workload_rows(bench: Bench, workload: str) -> dict[str, Row]:
     growth = f"calibrate, {10 * FEW_BATCHES} batches against {FEW_BATCHES}"
     return {
         # The limit is 1.6 float passes and a second.
-        "calibrate against a float pass, s": compared(full["seconds"], floor, 1.6 + 1 / floor),
+        "calibrate against a float pass, s": compared(full, floor, 1.6 + 1 / floor),
         f"{quick}, s": compared(fast["seconds"], peer["seconds"], 1),
         f"{quick}, peak MB": compared(fast["peak_mb"], peer["peak_mb"], 1),
         f"{growth}, s": compared(many["seconds"], few["seconds"], 11),

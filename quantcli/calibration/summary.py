@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.calibration import compiled
 from quantcli.calibration.statistics import Channels
 from quantcli.graph.padding import without_padding
 from quantcli.numerics.histogram import bin_keys
@@ -19,7 +20,7 @@ class Summary(NamedTuple):
     low: float
     high: float
     finite: int
-    keys: Array  # the histogram bins of every `stride`-th finite value
+    keys: Array  # uint16: the histogram bins of every `stride`-th finite value
     stride: int
     non_finite_keys: Array  # the bin of every other value
     channels: Channels | None
@@ -31,14 +32,33 @@ def summarize(array: Array, axis: int | None, mask: Array | None) -> Summary | N
         return None
     # Whatever overflows or is not a number shows in the results, and is dealt with there.
     with np.errstate(all="ignore"):
-        array = without_padding(array, mask).astype(np.float32, copy=False)
-        return _summarize(array, axis) if array.size else None
+        array = np.asarray(without_padding(array, mask), np.float32, order="C")
+        if not array.size:
+            return None
+        by_channel = axis is not None and -array.ndim <= axis < array.ndim
+        outer = (math.prod(array.shape[:axis]), array.shape[axis or 0]) if by_channel else (1, 1)
+        cube = array.reshape(*outer, -1)
+        return _in_one_pass(cube, by_channel) or _with_numpy(cube, by_channel)
 
 
-def _summarize(array: Array, axis: int | None) -> Summary:
-    values, channels = array.reshape(-1), None
-    if axis is not None and -array.ndim <= axis < array.ndim:
-        cube = values.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+def _in_one_pass(cube: Array, by_channel: bool) -> Summary | None:
+    """None where it is not compiled, or some value needs the care that NumPy's way takes."""
+    if compiled.kernels is None:
+        return None
+    size, (_, width, after), stride = cube.size, cube.shape, _stride(cube.size)
+    table = np.empty((4, width), np.float32)
+    keys = np.empty(len(range(stride // 2, size, stride)), np.uint16)
+    span = compiled.kernels.scan(cube, after, table, stride, keys)
+    if span is None:
+        return None
+    low, high, total, squares = table
+    channels = Channels(low, high, total, squares, size // width) if by_channel else None
+    return Summary(span[0], span[1], size, keys, stride, keys[:0], channels)
+
+
+def _with_numpy(cube: Array, by_channel: bool) -> Summary:
+    values, channels = cube.reshape(-1), None
+    if by_channel:
         channels = _channels(cube)
         low, high = float(channels.low.min()), float(channels.high.max())
         # A square is finite only if its value is, and then so is the sum of the values.
@@ -53,7 +73,7 @@ def _summarize(array: Array, axis: int | None) -> Summary:
         low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
     stride = _stride(values.size)
     # Gathered first: NumPy shifts a contiguous array several times as fast as a strided one.
-    keys = bin_keys(np.ascontiguousarray(values[stride // 2 :: stride]))
+    keys = bin_keys(np.ascontiguousarray(values[stride // 2 :: stride])).astype(np.uint16)
     return Summary(low, high, values.size, keys, stride, non_finite_keys, channels)
 
 

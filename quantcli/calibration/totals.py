@@ -6,6 +6,7 @@ from array import array
 
 import numpy as np
 
+from quantcli.calibration import compiled
 from quantcli.calibration.statistics import Channels, TensorStatistics
 from quantcli.calibration.summary import Summary
 from quantcli.numerics.histogram import BINS, Histogram
@@ -25,7 +26,10 @@ class Totals:
         if not extremes or extremes[-3] != number:  # a loop's tensor comes many times a batch
             extremes.extend((number, math.inf, -math.inf))
         extremes[-2], extremes[-1] = min(extremes[-2], summary.low), max(extremes[-1], summary.high)
-        np.add.at(self._bins, summary.keys.astype(np.intp), summary.stride)
+        if compiled.kernels:
+            compiled.kernels.count(self._bins, summary.keys, summary.stride)
+        else:
+            np.add.at(self._bins, summary.keys.astype(np.intp), summary.stride)
         if summary.non_finite_keys.size:
             np.add.at(self._bins, summary.non_finite_keys, 1)
         self._add_counts(summary.finite, summary.non_finite_keys.size, summary.channels)

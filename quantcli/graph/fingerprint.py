@@ -33,7 +33,7 @@ def _graph_parts(graph: ir.Graph) -> Iterator[Any]:
             elif attribute.type == ir.AttributeType.GRAPH:
                 yield from _graph_parts(attribute.as_graph())
             elif attribute.type == ir.AttributeType.TENSOR:
-                yield from _tensor_parts(name, attribute.as_tensor())
+                yield from _tensor_parts(name, attribute.value)
             else:
                 yield ir.serde.serialize_attribute(attribute).SerializeToString(deterministic=True)
 

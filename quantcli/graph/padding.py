@@ -36,7 +36,14 @@ def without_padding(array: Array, mask: Array | None) -> Array:
     if array.shape[0] == batch:
         for axis in (2, 1) if array.ndim == 4 else (1, 2):  # heads come before positions
             if array.shape[axis] == length:
-                return np.expand_dims(np.moveaxis(array, axis, 1)[mask], axis)
+                return _real_positions(array, mask, axis)
     if array.shape[:2] == (length, batch):
         return array[mask.T][:, None]
     return array
+
+
+def _real_positions(array: Array, mask: Array, axis: int) -> Array:
+    """`take` copies whole rows and lets other threads run, which indexing by a mask does not."""
+    if axis == 1:
+        return array.reshape(mask.size, 1, *array.shape[2:]).take(np.flatnonzero(mask), 0)
+    return array.swapaxes(1, 2)[mask][:, :, None]

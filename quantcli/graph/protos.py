@@ -45,7 +45,8 @@ def map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.Tensor
         for node in owner.all_nodes():
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    node.attributes[name] = ir.AttrTensor(name, change(attribute.as_tensor()))
+                    # Not as_tensor(), whose check of the type takes longer than all the rest.
+                    node.attributes[name] = ir.AttrTensor(name, change(attribute.value))
 
 
 def to_proto(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, FileTensor]]:
