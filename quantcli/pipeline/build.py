@@ -16,14 +16,14 @@ from quantcli.graph.layers import find_layers
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.numerics.blocks import GGML
-from quantcli.pipeline.equalize import equalized
-from quantcli.pipeline.guard import Goal
-from quantcli.pipeline.judge import Judge
 from quantcli.pipeline.observe import observe
 from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.reserve import Reserve
-from quantcli.pipeline.search import Outcome, Search
-from quantcli.pipeline.study import study
+from quantcli.pipeline.search.equalize import equalized
+from quantcli.pipeline.search.guard import Goal
+from quantcli.pipeline.search.judge import Judge
+from quantcli.pipeline.search.steps import Outcome, Search
+from quantcli.pipeline.search.study import study
 from quantcli.planning.planner import Planner
 from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress
@@ -58,16 +58,12 @@ def build(
             "saved statistics with --calibration FILE or filler with --random N, or use --mode "
             "dynamic or --mode weights, which need no data."
         )
-    model = prepare(
-        source, fold=config.effective_mode != "weights" and "folding" not in config.without
-    )
+    folds = config.effective_mode != "weights" and "folding" not in config.without
+    model = prepare(source, folds)
     searches = stream is not None and _searches(config)
     reserve = Reserve(sets_aside, config.sample_limit * 1e6 / 4 if searches else 0)
-    batches = (
-        ()
-        if stream is None
-        else progress(stream, "Reading" if searches else "Calibrating", stream.total)
-    )
+    label = "Reading" if searches else "Calibrating"
+    batches = () if stream is None else progress(stream, label, stream.total)
     tensors = saved.tensors if saved else None
     names = watched_tensors(model, find_layers(model), TARGETS[config.target].every_operator)
     if searches:
@@ -104,15 +100,12 @@ def _saved_statistics(source: Source, path: Path) -> Statistics:
 
 def _without_samples(recipe: Recipe, config: Config) -> Outcome:
     steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in _NEED_SAMPLES]
-    if config.method != "auto" or "equalization" in config.without:
+    if config.method != "auto" or "equalization" in config.without or not config.calibration:
         return Outcome(recipe, steps)
     # A rescaled tensor has only extremes, which suit linear layers but not feature maps.
-    candidate, groups = (
-        equalized(recipe, {}, convolutions=False) if recipe.planner.statistics else (recipe, 0)
-    )
+    candidate, groups = equalized(recipe, {}, convolutions=False)
     if not groups:
         return Outcome(recipe, steps)
     detail = f"{groups} group(s) of tensors rescaled; unchecked without --data"
-    return Outcome(
-        candidate, [Step(name="equalization", outcome="kept", detail=detail), *steps[1:]]
-    )
+    steps[0] = Step(name="equalization", outcome="kept", detail=detail)
+    return Outcome(candidate, steps)

@@ -16,8 +16,8 @@ from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
 from quantcli.graph.session import open_runtime
 from quantcli.pipeline.build import build
-from quantcli.pipeline.measure import measuring_inputs, open_metric
-from quantcli.pipeline.quantize import open_data
+from quantcli.pipeline.measure import open_metric
+from quantcli.pipeline.quantize import input_files, open_data
 from quantcli.progress import silent
 
 
@@ -73,8 +73,7 @@ def _convert(path: Path, config: Config) -> ir.Model:
 def _key(path: Path, config: Config) -> str:
     """By content, so that a model replaced under the same name is never taken for the old one."""
     stream = open_data(load_model(path), None, config) if _has_data(config) else None
-    files = [*model_files(path), *measuring_inputs(config), *(stream.files if stream else ())]
-    files += [Path(config.calibration)] if config.calibration else []
+    files = input_files(model_files(path), [stream] if stream else [], config)
     digest = hashlib.sha256(json.dumps([__version__, config.settings()], sort_keys=True).encode())
     for file in filter(Path.is_file, files):
         with file.open("rb") as content:

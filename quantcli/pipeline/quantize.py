@@ -1,6 +1,7 @@
 """Calibrate, quantize, check and report."""
 
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,22 +10,18 @@ from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Metric
 from quantcli.evaluation.gates import check_gates
-from quantcli.evaluation.layers import describe_layers
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.save import save_model
 from quantcli.graph.session import require_provider
 from quantcli.graph.storage import scratch
-from quantcli.pipeline import advice
 from quantcli.pipeline.build import Build, build
-from quantcli.pipeline.check import Check, Verdict, check
-from quantcli.pipeline.describe import describe_layer, describe_scaled_tensors, unseen_warnings
+from quantcli.pipeline.check import Verdict, check
 from quantcli.pipeline.measure import measuring_inputs, open_labels, open_metric
-from quantcli.pipeline.record import data_info, model_info, new_report, statistics_data_info
-from quantcli.pipeline.search import Outcome
-from quantcli.planning.choices import unmatched_patterns
+from quantcli.pipeline.quantize_record import add_check, add_plan, describe_data
+from quantcli.pipeline.record import model_info, new_report
 from quantcli.progress import Progress, silent
-from quantcli.record import DataInfo, EvaluationSource, Report
+from quantcli.record import EvaluationSource, Report
 from quantcli.report.write import report_paths, write_reports
 
 
@@ -46,14 +43,9 @@ def quantize(
     require_provider(config.provider)
     source = load_model(model)
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
-    inputs = [
-        *source.files,
-        *measuring_inputs(config),
-        *map(Path, filter(None, [config.calibration])),
-    ]
-    inputs += [file for opened in (stream, evaluation) if opened for file in opened.files]
-    check_outputs([output, *paths], inputs)
-    if stream is None and evaluation is None:
+    streams = [opened for opened in (stream, evaluation) if opened]
+    check_outputs([output, *paths], input_files(source.files, streams, config))
+    if not streams:  # a gate that needs data fails now, and not after the work
         check_gates(replace(config, min_speedup=None, max_size=None), None, None, None)
     metric = open_metric(config)
 
@@ -66,12 +58,10 @@ def quantize(
 
     report = new_report("quantize", config)
     report["model"] = model_info(source)
-    report["data"] = _data_info(built, stream, evaluation, checked.batches, origin)
-    report["warnings"] += [
-        text for opened in (stream, evaluation) if opened for text in opened.warnings
-    ]
-    _add_plan(report, built.outcome, checked)
-    _add_check(report, checked, config)
+    report["data"] = describe_data(built, stream, evaluation, checked.batches, origin)
+    report["warnings"] += [text for opened in streams for text in opened.warnings]
+    add_plan(report, built.outcome, checked)
+    add_check(report, checked, config)
     wanted = report["passed"] or config.keep_failed
     report["output"] = str(output) if wanted else None
     if wanted:
@@ -84,6 +74,14 @@ def open_data(source: Source, data: Data | None, config: Config) -> BatchStream 
     if data is None and not (config.data or config.loader or config.random):
         return None
     return open_batches(config.data if data is None else data, source.model, config, source.path)
+
+
+def input_files(
+    model_files: Iterable[Path], streams: list[BatchStream], config: Config
+) -> list[Path]:
+    files = [*model_files, *measuring_inputs(config)]
+    files += [Path(config.calibration)] if config.calibration else []
+    return files + [file for stream in streams for file in stream.files]
 
 
 def _open_eval_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:
@@ -102,73 +100,12 @@ def _verdict(
 ) -> tuple[Verdict | None, EvaluationSource]:
     if evaluation is not None:
         labels = open_labels(replace(config, limit=None))
-        return Verdict(
-            evaluation, evaluation.total, metric, labels, evaluation.origins
-        ), "eval-data"
+        verdict = Verdict(evaluation, evaluation.total, metric, labels, evaluation.origins)
+        return verdict, "eval-data"
     batches = built.reserve.set_aside or built.reserve.kept
     if not batches:
         return None, "none"
     verdict = Verdict((entry.batch.load() for entry in batches), len(batches), metric)
-    return (
-        verdict,
-        "set-aside" if built.reserve.set_aside else "calibration" if built.learned else "data",
-    )
-
-
-def _data_info(
-    built: Build,
-    stream: BatchStream | None,
-    evaluation: BatchStream | None,
-    evaluated: int,
-    origin: EvaluationSource,
-) -> DataInfo:
-    info = data_info(
-        stream or evaluation, built.reserve.calibrating if built.learned else 0, evaluated, origin
-    )
-    if stream and evaluation:
-        info["skipped"] += evaluation.skipped
-    if built.saved:
-        saved = statistics_data_info(built.saved)
-        info["calibration_batches"], info["shapes"] = saved["calibration_batches"], saved["shapes"]
-        info["random"] |= saved["random"]
-    return info
-
-
-def _add_plan(report: Report, outcome: Outcome, checked: Check) -> None:
-    recipe = outcome.recipe
-    planner = recipe.planner
-    report["steps"] = outcome.steps
-    report["tensors"] = describe_scaled_tensors(planner.statistics, recipe.plan.scales)
-    for name in recipe.origins.keys() & report["tensors"].keys():
-        report["tensors"][name]["rescaled_from"] = recipe.origins[name]
-    running = {layer["name"]: layer for layer in checked.layers if "kernel" in layer}
-    report["layers"] = []
-    for layer in planner.layers:
-        info = describe_layer(layer, recipe.plan)
-        if found := running.get(layer.name):
-            info["kernel"], info["integer_kernel"] = found["kernel"], found["integer_kernel"]
-        if layer.key in outcome.sensitivity:
-            info["sensitivity"] = outcome.sensitivity[layer.key]
-        report["layers"].append(info)
-    planned = {layer.name for layer in planner.layers}
-    report["layers"] += [
-        {**layer, "reason": "already quantized in the source model"}
-        for layer in describe_layers(planner.model, None)
-        if layer["name"] not in planned and not layer["precision"].startswith("float")
-    ]
-    report["warnings"] += unmatched_patterns(planner.layers, planner.config)
-    report["warnings"] += planner.target.objections(planner.model)
-    if planner.config.effective_mode == "static":
-        report["warnings"] += unseen_warnings(planner.layers, planner.statistics)
-
-
-def _add_check(report: Report, checked: Check, config: Config) -> None:
-    report["size"], report["kernels"] = checked.size, checked.kernels
-    if checked.quality:
-        report["quality"] = checked.quality
-    if checked.speed:
-        report["speed"] = checked.speed
-    report["gates"] = check_gates(config, checked.quality, checked.speed, checked.size)
-    report["passed"] = all(gate["passed"] for gate in report["gates"])
-    report["warnings"] += [*checked.warnings, *advice.warnings(report, config)]
-    report["advice"] = list(advice.advice(report, config))
+    if built.reserve.set_aside:
+        return verdict, "set-aside"
+    return verdict, "calibration" if built.learned else "data"

@@ -4,10 +4,10 @@ import pytest
 from quantcli.calibration.watched import watched_tensors
 from quantcli.config import Config, Rule
 from quantcli.graph.layers import find_layers
-from quantcli.pipeline.equalize import equalized
 from quantcli.pipeline.observe import observe
 from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.reserve import numbered
+from quantcli.pipeline.search.equalize import equalized
 from quantcli.planning.planner import Planner
 from tests.graphs import as_proto, batches, build, operators, prepared, run, sqnr, weight
 

@@ -115,7 +115,9 @@ def test_static_mode_without_any_ranges_names_the_ways_out():
 
 def test_a_step_that_makes_the_outputs_worse_is_undone(monkeypatch):
     data = batches(network(), 10)
-    monkeypatch.setattr("quantcli.pipeline.search.best_range", lambda span, *_: (0, span[1] / 4))
+    monkeypatch.setattr(
+        "quantcli.pipeline.search.steps.best_range", lambda span, *_: (0, span[1] / 4)
+    )
     result = quantized(network(), data, effort="balanced")
     assert outcomes(result)["clipping"] == "undone"
     without = quantized(network(), data, effort="balanced", without=["clipping"])
@@ -176,3 +178,13 @@ def test_a_layer_too_wide_for_its_correlations_is_rounded_to_nearest(monkeypatch
     assert quantized(network(), data, **settings).path.read_bytes() != nearest.path.read_bytes()
     monkeypatch.setattr("quantcli.rounding.gptq._MOST_MOMENTS", 100)
     assert quantized(network(), data, **settings).path.read_bytes() == nearest.path.read_bytes()
+
+
+def test_a_verdict_on_batches_that_the_statistics_saw_says_so(tmp_path):
+    source, data = saved(network()), batches(network(), 6)
+    file = calibrated(source, data, tmp_path)
+    seen, unseen = (
+        quantized(source, d, calibration=file) for d in (data, batches(network(), 6, seed=1))
+    )
+    assert "--eval-data" in seen.report["data"]["notes"][0]
+    assert not unseen.report["data"]["notes"]

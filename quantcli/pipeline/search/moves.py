@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from quantcli.config import Precision
 from quantcli.graph.layers import Layer
-from quantcli.pipeline.probe import Prober
 from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.search.probe import Prober
 from quantcli.planning.plan import Choice
 
 _LADDER: dict[Precision, tuple[Precision, ...]] = {

@@ -1,9 +1,9 @@
 """Moves that remove much of the noise for little time and size."""
 
 from quantcli.graph.layers import Layer
-from quantcli.pipeline.moves import Move, added_bytes, added_time, moved, rungs, weight_bytes
-from quantcli.pipeline.probe import Prober
 from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.search.moves import Move, added_bytes, added_time, moved, rungs, weight_bytes
+from quantcli.pipeline.search.probe import Prober
 from quantcli.progress import Progress
 
 # What the moves may add in all, as shares of the model's time and size.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from quantcli.config import Algorithm
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer, shared_weights
-from quantcli.pipeline.equalize import equalized, is_tunable, observed_again
-from quantcli.pipeline.guard import Trial, guard, may_move
-from quantcli.pipeline.judge import Judge, Judgement
-from quantcli.pipeline.probe import Prober
 from quantcli.pipeline.recipe import Recipe
-from quantcli.pipeline.study import Study, loaded
+from quantcli.pipeline.search.equalize import equalized, is_tunable, observed_again
+from quantcli.pipeline.search.guard import Trial, guard, may_move
+from quantcli.pipeline.search.judge import Judge, Judgement
+from quantcli.pipeline.search.probe import Prober
+from quantcli.pipeline.search.study import Study, loaded
 from quantcli.progress import Progress
 from quantcli.record import Step, StepOutcome
 from quantcli.rounding.clipping import best_range

@@ -11,9 +11,9 @@ from quantcli.calibration.samples import Samples
 from quantcli.calibration.statistics import TensorStatistics, merged
 from quantcli.config import Config
 from quantcli.graph.layers import find_layers
-from quantcli.pipeline.guard import Goal
 from quantcli.pipeline.observe import observe
 from quantcli.pipeline.reserve import Kept, Numbered, Reserve
+from quantcli.pipeline.search.guard import Goal
 from quantcli.progress import Progress
 
 _FEWEST_TO_SPLIT, _ENOUGH_TO_JUDGE = 4, 8

@@ -11,8 +11,8 @@ from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.segments import Segment, split
 from quantcli.graph.session import Session
-from quantcli.pipeline.judge import Judge, Judgement
 from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.search.judge import Judge, Judgement
 from quantcli.pipeline.shelf import Shelved
 from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
@@ -45,16 +45,7 @@ class Prober:
         self._constants = {
             name_of(v): constant(v) for v in planner.model.graph.outputs if v.is_initializer()
         }
-        products = sum(map(planner.costs.products, planner.layers))
-        runs = (
-            max(
-                (_PASSES if steers else 1) * len(judge.batches),
-                _ALWAYS_AFFORDABLE / max(products, 1),
-            )
-            * self._effort
-        )
-        probes = min(max(len(self.layers), 1), _MOST_LAYERS * self._effort)
-        batches = judge.batches[: max(1, round(2 * runs / probes))]
+        batches = judge.batches[: self._affordable_batches(steers)]
         self._sessions: list[Session] = []
         self._entries = [self._run_float(batch.load()) for batch in batches]
 
@@ -78,6 +69,14 @@ class Prober:
         found = self._probe(layer, choice).noise
         return min(self._own_noise(layer, choice), 1) if found is None else found
 
+    def _affordable_batches(self, steers: bool) -> int:
+        planner = self._recipe.planner
+        products = max(sum(map(planner.costs.products, planner.layers)), 1)
+        passes = _PASSES if steers else 1
+        runs = max(passes * len(self._judge.batches), _ALWAYS_AFFORDABLE / products) * self._effort
+        probes = min(max(len(self.layers), 1), _MOST_LAYERS * self._effort)
+        return max(1, round(2 * runs / probes))
+
     def _run_float(self, tensors: dict[str, Any]) -> list[Shelved]:
         """What is alive at the start of each segment."""
         entries = []
@@ -93,13 +92,8 @@ class Prober:
         if (layer.key, choice) not in self._measured:
             recipe, start = self._recipe, self._places[layer.key]
             plan = recipe.planner.alone(layer, choice, recipe.clips)
-            part = emit(
-                self._segments[start].model.clone(),
-                [layer],
-                plan,
-                recipe.rounder,
-                recipe.planner.target,
-            )
+            part = self._segments[start].model.clone()
+            emit(part, [layer], plan, recipe.rounder, recipe.planner.target)
             sessions = [self._judge.open(part), *self._sessions[start + 1 :]]
 
             def finish(tensors: dict[str, Any]) -> Mapping[str, Any]:
@@ -123,9 +117,8 @@ class Prober:
         affine = scale.affine if scale and choice.precision == "int8" else None
         rows = rounder.samples.rows(layer, _ROWS)
         wanted = (rows @ layer.matrix()).astype(np.float64)
-        found = (affine.round_trip(rows) if affine else rows) @ rounder.weight(
-            layer, choice, affine
-        ).values()
+        seen = affine.round_trip(rows) if affine else rows
+        found = seen @ rounder.weight(layer, choice, affine).values()
         return float(np.square(found - wanted).sum() / max(np.square(wanted).sum(), 1e-300))
 
 

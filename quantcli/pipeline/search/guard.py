@@ -6,11 +6,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from quantcli.config import Config
-from quantcli.pipeline.bargains import with_bargains
-from quantcli.pipeline.judge import Judge, Judgement
-from quantcli.pipeline.moves import Move, moved, rungs
-from quantcli.pipeline.probe import Prober
 from quantcli.pipeline.recipe import Recipe
+from quantcli.pipeline.search.bargains import with_bargains
+from quantcli.pipeline.search.judge import Judge, Judgement
+from quantcli.pipeline.search.moves import Move, moved, rungs
+from quantcli.pipeline.search.probe import Prober
 from quantcli.progress import Progress
 
 _AIM = 33.0  # dB. Below it, moves that cost little are taken.
