@@ -18,7 +18,10 @@ _BOUNDS: dict[str, _Bound] = {
     "block_size": (lambda value: value in (16, 32, 64, 128, 256), "16, 32, 64, 128 or 256"),
     "percentile": (lambda value: 50 < value <= 100, "above 50 and at most 100, such as 99.99"),
     "averaging_constant": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
-    "min_agreement": (lambda value: 0 <= value <= 100, "a percentage from 0 to 100"),
+    "min_agreement": (
+        lambda value: value == 0 or 1 < value <= 100,
+        "a percentage from 0 to 100, such as 99",
+    ),
     "seed": (lambda value: value >= 0, "0 or more"),
     "min_speedup": _POSITIVE,
     "max_size": _POSITIVE,

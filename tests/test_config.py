@@ -35,6 +35,7 @@ def test_values_may_be_spelled_as_their_flags(name, given, value):
         ({"limit": True}, "whole number"),
         ({"limit": 0}, "above 0"),
         ({"min_agreement": 101}, "0 to 100"),
+        ({"min_agreement": 0.99}, "such as 99"),
         ({"exclude": ["("]}, "not a regular expression"),
         ({"exclude": [""]}, "pattern is empty"),
         ({"data": [""]}, "path is empty"),

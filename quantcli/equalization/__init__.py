@@ -20,6 +20,8 @@ from quantcli.graph.layers import find_layers
 
 # How much of a group's noise may remain for rescaling to be worth it, free or with a new Mul.
 _WORTH_FOLDING, _WORTH_A_NODE = 0.95, 0.7
+# With no data to observe it again, a rescaled feature map can no longer be clipped.
+_WORTH_A_HISTOGRAM = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,8 @@ def equalize(
     """A rescaled copy of `model`.
 
     `noise` has an entry for each layer that may change. Tensors in `written` are quantized where
-    they are made, and those in `fixed` must keep their values. `glimpse` rests on a few batches.
+    they are made, and those in `fixed` must keep their values. `glimpse` rests on a few batches,
+    and is empty when there is no data.
     """
     model = model.clone()
     layers = [layer for layer in find_layers(model) if layer.key in noise]
@@ -54,6 +57,9 @@ def equalize(
         if breaks_kernels or any(name in fixed for name in names):
             continue
         divisor, remaining = best_divisor(group, statistics, noise, written, glimpse)
-        if remaining < (_WORTH_A_NODE if group.needs_node else _WORTH_FOLDING):
+        worth = _WORTH_A_NODE if group.needs_node else _WORTH_FOLDING
+        if remaining < (
+            worth if glimpse or group.readers[0].kind != "conv" else _WORTH_A_HISTOGRAM
+        ):
             chosen.append((group, divisor))
     return Equalized(model, rescale(model, chosen), len(chosen))

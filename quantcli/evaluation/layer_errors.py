@@ -8,7 +8,7 @@ import onnx_ir as ir
 from quantcli.arrays import Array, Batch
 from quantcli.evaluation.kernels import is_layer
 from quantcli.evaluation.tally import decibels
-from quantcli.graph.edit import name_of
+from quantcli.graph.edit import name_of, producer
 from quantcli.graph.load import Source
 from quantcli.graph.padding import padding_mask, without_padding
 from quantcli.graph.session import Session
@@ -55,7 +55,9 @@ def _shared_tensors(reference: ir.Graph, other: ir.Graph) -> dict[ir.Value, ir.V
         for value in node.outputs:
             if (match := counterparts.get(value.name or "")) is not None:
                 seen = _as_read(match)
-                if is_layer(node.op_type) or value.is_graph_output() or seen is not match:
+                rounded = producer(seen, "DequantizeLinear") is not None
+                beside_layer = any(is_layer(n.op_type) for n in (node, *value.consumers()))
+                if rounded or beside_layer or value.is_graph_output():
                     pairs[value] = seen
     return pairs
 

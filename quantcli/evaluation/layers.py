@@ -69,7 +69,7 @@ def describe_layers(model: ir.Model, kernels: Kernels | None) -> list[LayerInfo]
     layers = []
     for node in model.graph.all_nodes():
         weight = _weight_of(node)
-        if weight is None:
+        if weight is None or _decodes_a_table(node, weight):
             continue
         precision, reason = _precision(node, weight)
         data = node.inputs[1 if node.inputs[0] is weight.path[-1] else 0]
@@ -88,6 +88,19 @@ def describe_layers(model: ir.Model, kernels: Kernels | None) -> list[LayerInfo]
             layer["integer_kernel"] = kernel in INTEGER_KERNELS
         layers.append(layer)
     return layers
+
+
+def _decodes_a_table(node: ir.Node, weight: Weight) -> bool:
+    """A lookup of the scales or zero points of a table in blocks, or of a byte's two nibbles."""
+    if node.op_type != "Gather" or node.inputs[1] is None or _is_table_in_blocks(node):
+        return False
+    splits_bytes = weight.tensor.dtype == ir.DataType.UINT8 and weight.tensor.shape == (256, 2)
+    return splits_bytes or any(map(_is_table_in_blocks, node.inputs[1].consumers()))
+
+
+def _is_table_in_blocks(node: ir.Node) -> bool:
+    table = stored_tensor(node.inputs[0]) if node.op_type == "Gather" and node.inputs[0] else None
+    return table is not None and table.dtype == ir.DataType.UINT8 and len(table.shape) == 3
 
 
 def _rescales(node: ir.Node) -> bool:
@@ -121,6 +134,10 @@ def _precision(node: ir.Node, weight: Weight) -> tuple[str, str]:
         bits = node.attributes.get_int("bits", 4)
         block = node.attributes.get_int("block_size", 128)
         return "int8-block" if bits == 8 else f"int{bits}", f"weights in blocks of {block}"
+    if _is_table_in_blocks(node):
+        # Nibbles are looked up by their byte; whole bytes go straight to float.
+        casts = (reader.attributes.get_int("to") for reader in node.outputs[0].consumers())
+        return "int4" if ir.DataType.INT32 in casts else "int8-block", "a table in blocks"
     source = node.inputs[0].producer() if node.inputs[0] is not None else None
     source_op = source.op_type if source is not None else ""
     if "DynamicQuantize" in node.op_type + source_op:

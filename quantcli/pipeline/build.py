@@ -29,6 +29,7 @@ from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress
 from quantcli.record import Step
 
+NEEDS_DATA = "needs --data"
 _NEED_SAMPLES = ("equalization", "clipping", "gptq", "bias-correction", "guard")
 
 
@@ -99,11 +100,10 @@ def _saved_statistics(source: Source, path: Path) -> Statistics:
 
 
 def _without_samples(recipe: Recipe, config: Config) -> Outcome:
-    steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in _NEED_SAMPLES]
+    steps = [Step(name=name, outcome="skipped", detail=NEEDS_DATA) for name in _NEED_SAMPLES]
     if config.method != "auto" or "equalization" in config.without or not config.calibration:
         return Outcome(recipe, steps)
-    # A rescaled tensor has only extremes, which suit linear layers but not feature maps.
-    candidate, groups = equalized(recipe, {}, convolutions=False)
+    candidate, groups = equalized(recipe, {})
     if not groups:
         return Outcome(recipe, steps)
     detail = f"{groups} group(s) of tensors rescaled; unchecked without --data"

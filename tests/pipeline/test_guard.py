@@ -28,9 +28,10 @@ def raised(result):
     return [name for name, precision in result.precisions.items() if precision != "int8"]
 
 
-def test_a_ruinous_layer_is_ranked_first_and_raised_with_no_gate():
+def test_a_ruinous_layer_is_raised_with_no_gate_and_then_no_longer_blamed():
     result = guarded()
-    assert min(result.report["layers"], key=lambda layer: layer["sensitivity"])["name"] == "weak"
+    assert result.layers["weak"]["sensitivity"] > 35
+    assert not any("weak" in text for text in result.report["advice"])
     assert raised(result) == ["weak"]
     assert "sensitive" in result.layers["weak"]["reason"]
     assert result.sqnr() > 25 > 10 > guarded(without=["equalization", "clipping", "guard"]).sqnr()
@@ -87,6 +88,7 @@ def test_small_scores_beside_large_boxes_are_not_ruined():
 def test_a_pinned_layer_is_never_raised():
     result = guarded(rules=[{"pattern": "weak", "precision": "int8"}])
     assert result.precisions["weak"] == "int8"
+    assert result.report["advice"][0].endswith("--exclude '^weak$'")
     assert any("far from the float model" in warning for warning in result.report["warnings"])
 
 
@@ -99,3 +101,9 @@ def test_int4_keeps_the_most_sensitive_layer_in_8_bits():
         model, batches(model, 8), weights="int4", effort="balanced", placement="auto"
     )
     assert [name for name, kind in result.precisions.items() if kind != "int4"] == ["layer7"]
+
+
+def test_a_missed_size_is_not_met_with_advice_to_exclude():
+    result = guarded(rules=[{"pattern": "weak", "precision": "int8"}], max_size=1e-6)
+    assert not result.report["passed"]
+    assert not any("add --exclude" in text for text in result.report["advice"])

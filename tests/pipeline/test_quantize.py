@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import quantcli
+from quantcli.pipeline.inspect import inspect
 from tests.graphs import batches, build, operators, quantized, run, saved, weight
 
 SAMPLE = Path(__file__).parents[2] / "sample_data"
@@ -188,3 +189,37 @@ def test_a_verdict_on_batches_that_the_statistics_saw_says_so(tmp_path):
     )
     assert "--eval-data" in seen.report["data"]["notes"][0]
     assert not unseen.report["data"]["notes"]
+
+
+def uneven_convolutions():
+    """`second` cannot resolve the quiet channels that `first` writes beside a loud one."""
+    loud = np.float32([200] + [1] * 7)
+    text = """(float[n,8,6,6] x) => (float[n,8,6,6] y) {
+        [first] a = Conv(x, w1) b = Relu(a)
+        [second] c = Conv(b, w2) d = Relu(c)
+        [third] y = Conv(d, w3)
+    }"""
+    w1, w2 = weight(8, 8, 1, 1) * loud[:, None, None, None], weight(8, 8, 1, 1, seed=1)
+    return saved(build(text, w1=w1, w2=w2 / loud[:, None, None], w3=(8, 8, 1, 1)))
+
+
+def test_saved_statistics_alone_rescue_very_uneven_feature_maps_and_warn(tmp_path):
+    fast = quantized(uneven_convolutions())
+    file = calibrated(fast.source, fast.data, tmp_path)
+    result = quantized(fast.source, [], calibration=file, effort="balanced")
+    assert result.sqnr() > 25 > 10 > fast.sqnr()
+    assert any("--data too" in warning for warning in result.report["warnings"])
+
+
+def test_compare_finds_where_error_enters_between_integer_convolutions():
+    result = quantized(uneven_convolutions())
+    report = quantcli.compare(result.source, result.path, result.data)
+    assert report["layer_errors"][0]["name"] == "second"
+
+
+@pytest.mark.parametrize(("weights", "precision"), [("int4", "int4"), ("int8", "int8-block")])
+def test_inspect_counts_a_table_in_blocks_once(weights, precision):
+    text = "(int64[n] ids) => (float[n,8] y) {[table] a = Gather(e, ids) [head] y = MatMul(a, w)}"
+    result = quantized(build(text, e=(16, 512), w=(512, 8)), [], weights=weights)
+    found = {layer["name"]: layer["precision"] for layer in inspect(result.path)["layers"]}
+    assert found == {"table": precision, "head": precision}

@@ -22,9 +22,7 @@ def is_tunable(recipe: Recipe, layer: Layer) -> bool:
     return layer.computes and recipe.plan.layers[layer.key].precision not in (*FLOAT_WEIGHTS, *GGML)
 
 
-def equalized(
-    recipe: Recipe, glimpse: Mapping[str, TensorStatistics], convolutions: bool = True
-) -> tuple[Recipe, int]:
+def equalized(recipe: Recipe, glimpse: Mapping[str, TensorStatistics]) -> tuple[Recipe, int]:
     """The new recipe, whose rescaled tensors have extremes but no histograms, and its groups."""
     planner, plan, rounder = recipe.planner, recipe.plan, recipe.rounder
     shared, statistics = shared_weights(planner.layers), dict(planner.statistics)
@@ -32,7 +30,6 @@ def equalized(
         layer.key: _noise(plan.layers[layer.key], planner.target.wide_activations)
         for layer in planner.layers
         if is_tunable(recipe, layer) and layer.weight not in shared
-        if convolutions or layer.kind != "conv"
     }
     # A rescaled tensor needs a new range, which only its channels' extremes can give exactly.
     by_channel = {name: len(t.channels.low) for name, t in statistics.items() if t.channels}

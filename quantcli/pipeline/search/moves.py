@@ -41,7 +41,12 @@ def rungs(
 ) -> Iterator[Move]:
     """The moves from `choice`, the smallest first. Each is measured only when it is reached."""
     planner = recipe.planner
-    reason = f"among the layers that the outputs are most sensitive to: raised {purpose}"
+    first, sqnr = (
+        recipe.plan.layers[layer.key],
+        prober.sensitivities(recipe.plan.layers).get(layer.key),
+    )
+    harm = "" if sqnr is None else f" ({sqnr:.1f} dB with only it in {first.precision})"
+    reason = f"the outputs are sensitive to it{harm}: raised {purpose}"
     for precision in _LADDER.get(choice.precision, ("float32",)):
         if precision == "int8-dynamic" and not (layer.kind == "linear" and planner.target.ort_cpu):
             continue

@@ -49,17 +49,23 @@ class Prober:
         self._sessions: list[Session] = []
         self._entries = [self._run_float(batch.load()) for batch in batches]
 
-    def rank(self, progress: Progress) -> dict[str, float]:
-        """The outputs' SQNR for each probed layer. Of many, the roughest are probed."""
+    def rank(self, progress: Progress) -> None:
+        """Probe every layer; of very many, those with the most error of their own."""
         choices, chosen = self._recipe.plan.layers, self.layers
         if len(chosen) > _MOST_LAYERS * self._effort:
             chosen = sorted(chosen, key=lambda x: -self._own_noise(x, choices[x.key]))
             chosen = chosen[: _MOST_LAYERS * self._effort]
-        found = {
-            layer.key: self._probe(layer, choices[layer.key]).quality["sqnr"]
-            for layer in progress(chosen, "Ranking layers", len(chosen))
+        for layer in progress(chosen, "Ranking layers", len(chosen)):
+            self._probe(layer, choices[layer.key])
+
+    def sensitivities(self, choices: Mapping[str, Choice]) -> dict[str, float]:
+        """The outputs' SQNR for each layer that has been probed at its precision in `choices`."""
+        return {
+            key: sqnr
+            for (key, choice), judgement in self._measured.items()
+            if choice.precision == choices[key].precision
+            if (sqnr := judgement.quality["sqnr"]) is not None
         }
-        return {key: sqnr for key, sqnr in found.items() if sqnr is not None}
 
     def was_ranked(self, layer: Layer) -> bool:
         return (layer.key, self._recipe.plan.layers[layer.key]) in self._measured

@@ -47,10 +47,10 @@ class Search:
             return Outcome(self._recipe, self._steps)
         start = Trial(self._recipe, self._judgement)
         prober = Prober(self._recipe, self._judge, steers=may_move(start))
-        sensitivity = prober.rank(self._progress)
+        prober.rank(self._progress)
         trial, detail = guard(start, self._judge, prober, self._progress)
         self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)
-        return Outcome(trial.recipe, self._steps, sensitivity)
+        return Outcome(trial.recipe, self._steps, prober.sensitivities(trial.recipe.plan.layers))
 
     def _equalize(self) -> None:
         if not self._wanted("equalization"):
