@@ -93,8 +93,10 @@ static PyObject *count(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "w*y*L", &bins, &keys, &weight))
         return NULL;
     int fits = bins.len == BINS * 8;
+    Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; fits && i < keys.len / 2; i++)
         ((int64_t *)bins.buf)[((const uint16_t *)keys.buf)[i]] += weight;
+    Py_END_ALLOW_THREADS
     PyBuffer_Release(&bins), PyBuffer_Release(&keys);
     return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "wrong number of bins");
 }

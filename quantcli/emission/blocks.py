@@ -72,7 +72,7 @@ class BlockWriter:
             N=layer.outputs,
             bits=BITS[choice.precision],
             block_size=choice.block,
-            accuracy_level=_INT8_COMPUTE,
+            accuracy_level=_INT8_COMPUTE if choice.rounds_input else 0,
         )
         replace_product(editor, node, [product])
 

@@ -1,5 +1,6 @@
 """What a model takes and gives."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,11 @@ def input_ports(model: ir.Model) -> list[Port]:
 
 def output_ports(model: ir.Model) -> list[Port]:
     return [_port(value) for value in model.graph.outputs]
+
+
+def has_cache(model: ir.Model) -> bool:
+    """Whether it takes a key/value cache, and so runs a token at a time."""
+    return any(re.search("past|cache", port.name, re.IGNORECASE) for port in input_ports(model))
 
 
 def _port(value: ir.Value) -> Port:

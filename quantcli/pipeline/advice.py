@@ -48,7 +48,9 @@ def advice(report: Report, config: Config) -> Iterator[str]:
     if too_costly and any(layer["precision"] != "int8" for layer in report["layers"]):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
     if speed and speed["speedup"] < _SLOWER and config.target.startswith("ort-"):
-        if config.effective_mode == "weights":
+        if config.weights == "q8_0":
+            yield "Without a key/value cache, q8_0 computes in float. --weights int8 is faster."
+        elif config.effective_mode == "weights":
             yield "Weights alone save time only on short inputs. For speed, try --mode static."
         elif config.placement == "all":
             yield "For speed, drop --placement all: some integer kernels cost more than they save."

@@ -14,6 +14,7 @@ from quantcli.planning.plan import BLOCK_PRECISIONS, INTEGER_INPUTS, Choice
 from quantcli.planning.target import Target
 
 _HALF_MAX = 65504
+_HEAD_BLOCK = 64  # the 8-bit kernel is faster with it, and a head is the largest layer
 _REASONS: dict[Precision, str] = {
     "float32": "left in float",
     "int8": "integer kernel, with calibrated ranges",
@@ -68,7 +69,8 @@ def first_choice(layer: Layer, config: Config, target: Target, tied: bool) -> Ch
         return replace(choice, pinned=True)
     if tied and wanted == "int4":
         reason = "a tied embedding and output head: every token's score depends on it"
-        return at_precision(start, layer, "int8-block", target, reason)
+        wide = replace(start, block=max(start.block, _HEAD_BLOCK))
+        return at_precision(wide, layer, "int8-block", target, reason)
     return at_precision(start, layer, wanted, target)
 
 

@@ -21,6 +21,7 @@ class Choice:
     limit: Limit = "full"
     per_channel: bool = True
     block: int = 32
+    rounds_input: bool = True  # on MatMulNBits: to 8 bits, as it runs
     pinned: bool = False  # by the user or by necessity: no search may change it
 
 

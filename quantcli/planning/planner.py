@@ -11,6 +11,7 @@ from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config import Config, Precision
 from quantcli.graph.edit import name_of
 from quantcli.graph.flow import connectors, exact_nodes, integer_results
+from quantcli.graph.interface import has_cache
 from quantcli.graph.layers import Layer, find_layers
 from quantcli.graph.operators import data_inputs
 from quantcli.numerics.affine import Range
@@ -88,6 +89,9 @@ class Planner:
         choice = first_choice(layer, self.config, self.target, tied)
         if exact and choice.precision != "float32":
             return left_alone("its result decides a shape, and must stay exact")
+        if choice.precision == "q8_0" and not has_cache(self.model):
+            # Rounding the input would cause most of the error, and saves little on long inputs.
+            return replace(choice, rounds_input=False)
         if choice.precision != "int8":
             return choice
         writes = layer.kind == "conv" and (self.target.ort_cpu or self.target.every_operator)

@@ -5,7 +5,7 @@ import pytest
 
 import quantcli
 from quantcli.pipeline.inspect import inspect
-from tests.graphs import batches, build, operators, quantized, run, saved, weight
+from tests.graphs import batches, build, operators, quantized, run, saved, sqnr, weight
 
 SAMPLE = Path(__file__).parents[2] / "sample_data"
 TWO_LAYERS = """(float[n,t,64] x) => (float[n,t,64] y) {
@@ -223,3 +223,13 @@ def test_inspect_counts_a_table_in_blocks_once(weights, precision):
     result = quantized(build(text, e=(16, 512), w=(512, 8)), [], weights=weights)
     found = {layer["name"]: layer["precision"] for layer in inspect(result.path)["layers"]}
     assert found == {"table": precision, "head": precision}
+
+
+@pytest.mark.parametrize(("second_input", "exact"), [("offset", True), ("past_key", False)])
+def test_q8_0_rounds_its_input_only_where_a_cache_makes_speed_matter(second_input, exact):
+    ports = f"(float[n,64] x, float[1] {second_input}) => (float[n,8] y)"
+    model = build(f"{ports} {{a = Add(x, {second_input}) y = MatMul(a, w)}}", w=(64, 8))
+    path, zero = quantized(model, [], weights="q8_0").path, {second_input: np.zeros(1, np.float32)}
+    x = weight(32, 64)
+    stored, found = (run(path, [{"x": rows} | zero])[0] for rows in (np.eye(64, dtype="f"), x))
+    assert (sqnr([(x @ stored.reshape(64, 8)).ravel()], [found]) > 100) == exact
