@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.bench import Bench
 from benchmarks.catalog import PEERS
-from benchmarks.tables import table, verdict
+from benchmarks.tables import Row, table, verdict
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def workload_table(bench: Bench, workload: str) -> str:
     raced = [tool for tool in (peers.fastest, *targets) if tool in rows]
     for tool, speed in bench.speed(workload, raced, peers.fastest).items():
         rows[tool] |= speed
-    judged = {
+    judged: dict[str, Row] = {
         tool: {**row, "target": verdict(row, targets[tool]) if targets.get(tool) else ""}
         for tool, row in rows.items()
     }
