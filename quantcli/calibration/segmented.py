@@ -42,7 +42,7 @@ class SegmentedTap:
                     self._taps[segment] = self._open(segment, alive)
             if tap := self._taps[segment]:
                 alive |= tap.run({name: alive[name] for name in segment.inputs}, callback)
-            alive = {name: alive[name] for name in alive if name in segment.survivors}
+            alive = segment.surviving(alive)
 
     def _open(self, segment: Segment, alive: Mapping[str, Any]) -> Tap | None:
         """None for a segment whose results nothing wants."""

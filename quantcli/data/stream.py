@@ -75,6 +75,10 @@ class BatchStream:
             self.warnings += health.warnings()
 
 
+def names_data(config: Config) -> bool:
+    return bool(config.data or config.loader or config.random)
+
+
 def open_batches(
     data: Data | None, model: ir.Model, config: Config, model_path: PathLike | None = None
 ) -> BatchStream:

@@ -23,6 +23,9 @@ class Segment:
     def inputs(self) -> list[str]:
         return [name_of(value) for value in self.model.graph.inputs]
 
+    def surviving(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in tensors.items() if name in self.survivors}
+
     def type_inputs(self, tensors: Mapping[str, Any]) -> None:
         """A runtime wants every input typed; where inference failed, the values themselves tell."""
         for value in self.model.graph.inputs:

@@ -10,7 +10,7 @@ import numpy as np
 
 from quantcli.arrays import Array, Batch
 from quantcli.config import Config
-from quantcli.data.stream import Data, open_batches
+from quantcli.data.stream import Data, names_data, open_batches
 from quantcli.errors import InputError
 from quantcli.evaluation.latency import speedups, spread, time_runs
 from quantcli.evaluation.profile import operator_times
@@ -50,7 +50,7 @@ def bench(
         raise InputError("No model to time. Give one or more .onnx files.")
     for source in sources[1:]:
         require_same_inputs(sources[0], source)
-    if data is None and not (config.data or config.loader or config.random):
+    if data is None and not names_data(config):
         config = replace(config, random=_MAX_BATCHES)
     data = config.data if data is None else data
     stream = open_batches(data, sources[0].model, config, sources[0].path)

@@ -10,6 +10,7 @@ import onnxruntime as ort
 
 from quantcli import __version__
 from quantcli.config import Config
+from quantcli.data.stream import names_data
 from quantcli.errors import InputError
 from quantcli.files import PathLike
 from quantcli.graph.load import load_model, model_files
@@ -41,7 +42,7 @@ def load(
     def start(model: ir.Model | Path) -> ort.InferenceSession:
         return open_runtime(model, str(path), options, config.provider)
 
-    if not (config.mode or config.weights or config.calibration or _has_data(config)):
+    if not (config.mode or config.weights or config.calibration or names_data(config)):
         if config.rules or config.include or config.exclude:
             raise InputError(
                 f"{path}: the config chooses layers but no format. Set `weights` or `mode`."
@@ -60,10 +61,6 @@ def load(
     return start(cached)
 
 
-def _has_data(config: Config) -> bool:
-    return bool(config.data or config.loader or config.random)
-
-
 def _convert(path: Path, config: Config) -> ir.Model:
     source = load_model(path)
     stream = open_data(source, None, config)
@@ -72,7 +69,7 @@ def _convert(path: Path, config: Config) -> ir.Model:
 
 def _key(path: Path, config: Config) -> str:
     """By content, so that a model replaced under the same name is never taken for the old one."""
-    stream = open_data(load_model(path), None, config) if _has_data(config) else None
+    stream = open_data(load_model(path), None, config) if names_data(config) else None
     files = input_files(model_files(path), [stream] if stream else [], config)
     digest = hashlib.sha256(json.dumps([__version__, config.settings()], sort_keys=True).encode())
     for file in filter(Path.is_file, files):

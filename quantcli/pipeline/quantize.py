@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from quantcli.config import Config
-from quantcli.data.stream import BatchStream, Data, open_batches
+from quantcli.data.stream import BatchStream, Data, names_data, open_batches
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Metric
 from quantcli.evaluation.gates import check_gates
@@ -71,7 +71,7 @@ def quantize(
 
 
 def open_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:
-    if data is None and not (config.data or config.loader or config.random):
+    if data is None and not names_data(config):
         return None
     return open_batches(config.data if data is None else data, source.model, config, source.path)
 

@@ -130,4 +130,4 @@ class Prober:
 
 def _advance(segment: Segment, session: Session, tensors: dict[str, Any]) -> dict[str, Any]:
     tensors = tensors | session.run({name: tensors[name] for name in segment.inputs})
-    return {name: value for name, value in tensors.items() if name in segment.survivors}
+    return segment.surviving(tensors)
