@@ -1,12 +1,14 @@
 """Run the benchmark: python -m benchmarks.run --workloads FOLDER --out FOLDER"""
 
 import argparse
+import compileall
 import os
 import sys
 from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.catalog import PEERS
+from benchmarks.process import ROOT
 from benchmarks.suites import ablation, accuracy, cost, generation, large, openvino
 
 SUITES = {
@@ -35,6 +37,8 @@ def main() -> int:
     options = parse_options()
     # Turns off NNCF's and OpenVINO's usage statistics.
     os.environ.update(CI="true", NNCF_CI="1")
+    # pip compiled the peers when it installed them, which it does not do for an editable install.
+    compileall.compile_dir(ROOT / "quantcli", quiet=1)
     # Not resolve(): a virtual environment's python is a link out of it.
     peer_python = options.peer_python.absolute()
     bench = Bench(

@@ -4,6 +4,7 @@
 #include <Python.h>
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
 #define WIDEST __attribute__((target_clones("avx2", "default")))
@@ -11,7 +12,7 @@
 #define WIDEST
 #endif
 
-enum { LANES = 16, BINS = 1 << 16 };
+enum { LANES = 16, BINS = 1 << 16, KEYS_A_LOAD = 4 };
 
 /* Take each value into a column of its own. Nothing crosses columns, so it vectorizes. */
 static inline void take(const float *restrict values, Py_ssize_t count, float *restrict low,
@@ -33,6 +34,17 @@ static inline void clear(float *table, Py_ssize_t width) {
     }
 }
 
+/* Join the upper `half` of the lanes with the lower. */
+static inline void fold(float *lanes, int half) {
+    float *low = lanes, *high = low + LANES, *total = high + LANES, *squares = total + LANES;
+    for (int i = 0; i < half; i++) {
+        low[i] = low[i] < low[half + i] ? low[i] : low[half + i];
+        high[i] = high[i] > high[half + i] ? high[i] : high[half + i];
+        total[i] += total[half + i];
+        squares[i] += squares[half + i];
+    }
+}
+
 /* values: [before, width, after]. table: [4, width] of low, high, total and squares. */
 WIDEST static void scan_cube(const float *values, Py_ssize_t before, Py_ssize_t width,
                              Py_ssize_t after, float *table) {
@@ -50,12 +62,9 @@ WIDEST static void scan_cube(const float *values, Py_ssize_t before, Py_ssize_t 
                 take(run + i, LANES, lanes, lanes + LANES, lanes + 2 * LANES, lanes + 3 * LANES);
             take(run + i, after - i, lanes, lanes + LANES, lanes + 2 * LANES, lanes + 3 * LANES);
         }
-        for (int i = 0; i < LANES; i++) {
-            low[channel] = low[channel] < lanes[i] ? low[channel] : lanes[i];
-            high[channel] = high[channel] > lanes[LANES + i] ? high[channel] : lanes[LANES + i];
-            total[channel] += lanes[2 * LANES + i];
-            squares[channel] += lanes[3 * LANES + i];
-        }
+        fold(lanes, 8), fold(lanes, 4), fold(lanes, 2), fold(lanes, 1);
+        for (int i = 0; i < 4; i++)
+            table[i * width + channel] = lanes[i * LANES];
     }
 }
 
@@ -93,17 +102,47 @@ static PyObject *count(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "w*y*L", &bins, &keys, &weight))
         return NULL;
     int fits = bins.len == BINS * 8;
+    int64_t *counts = bins.buf;
+    const uint16_t *key = keys.buf, *end = key + keys.len / 2;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; fits && i < keys.len / 2; i++)
-        ((int64_t *)bins.buf)[((const uint16_t *)keys.buf)[i]] += weight;
+    /* Keys are read ahead, or each read would wait to learn where the last count went. */
+    for (; fits && end - key >= 2 * KEYS_A_LOAD; key += 2 * KEYS_A_LOAD) {
+        uint64_t loads[2];
+        memcpy(loads, key, sizeof loads);
+        for (int i = 0; i < 2 * KEYS_A_LOAD; i++)
+            counts[(uint16_t)(loads[i % 2] >> 16 * (i / 2))] += weight;
+    }
+    for (; fits && key < end; key++)
+        counts[*key] += weight;
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&bins), PyBuffer_Release(&keys);
     return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "wrong number of bins");
 }
 
+static PyObject *merge(PyObject *self, PyObject *arguments) {
+    Py_buffer running, table;
+    if (!PyArg_ParseTuple(arguments, "w*y*", &running, &table))
+        return NULL;
+    int fits = running.len == 2 * table.len;
+    Py_ssize_t width = fits ? table.len / 16 : 0;
+    double *restrict into = running.buf;
+    const float *restrict from = table.buf;
+    for (Py_ssize_t i = 0; i < width; i++)
+        into[i] = into[i] < from[i] ? into[i] : from[i];
+    for (Py_ssize_t i = width; i < 2 * width; i++)
+        into[i] = into[i] > from[i] ? into[i] : from[i];
+    for (Py_ssize_t i = 2 * width; i < 4 * width; i++)
+        into[i] += from[i];
+    PyBuffer_Release(&running), PyBuffer_Release(&table);
+    if (!fits)
+        return PyErr_Format(PyExc_ValueError, "the buffers' sizes do not fit together");
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
     {"scan", scan, METH_VARARGS, NULL},
     {"count", count, METH_VARARGS, NULL},
+    {"merge", merge, METH_VARARGS, NULL},
     {NULL},
 };
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_scan", NULL, 0, methods};

@@ -11,3 +11,6 @@ def scan(
 
 def count(bins: Array, keys: Array, weight: int, /) -> None:
     """Add `weight` to the int64 bin of each uint16 key."""
+
+def merge(running: Array, table: Array, /) -> None:
+    """Take a float32 table from `scan` into a float64 one of the same shape."""

@@ -48,9 +48,7 @@ def write_qcal(statistics: Statistics, path: Path) -> None:
         arrays += [tensor.extremes.astype("<f8"), histogram.keys.astype("<u2")]
         arrays.append(histogram.counts.astype("<i8"))
         if channels:
-            arrays.append(
-                np.array([channels.low, channels.high, channels.total, channels.squares], "<f8")
-            )
+            arrays.append(channels.table().astype("<f8"))
     header = {
         "fingerprint": statistics.fingerprint,
         "batches": statistics.batches,
@@ -133,10 +131,8 @@ def _parse(header: dict[str, Any], arrays: _Arrays) -> Statistics:
 def _tensor(entry: dict[str, Any], arrays: _Arrays) -> TensorStatistics:
     extremes = arrays.take("<f8", 3 * _whole(entry["batches"])).reshape(-1, 3)
     histogram = Histogram(arrays.take("<u2", entry["bins"]), arrays.take("<i8", entry["bins"]))
-    low, high, total, squares = arrays.take("<f8", 4 * _whole(entry["channels"])).reshape(4, -1)
-    channels = (
-        Channels(low, high, total, squares, _whole(entry["channel_count"])) if len(low) else None
-    )
+    table = arrays.take("<f8", 4 * _whole(entry["channels"])).reshape(4, -1)
+    channels = Channels.from_table(table, _whole(entry["channel_count"])) if table.size else None
     counts = _whole(entry["count"]), _whole(entry["non_finite"])
     tensor = TensorStatistics(extremes, *counts, histogram, channels)
     if not _is_possible(tensor):

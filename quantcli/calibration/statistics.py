@@ -34,22 +34,28 @@ class Channels:
     def power(self) -> Array:
         return self.squares / self.count
 
-    def widened(self) -> "Channels":
-        """In float64, where sums over many batches keep their digits."""
-        low, high, total, squares = np.array([self.low, self.high, self.total, self.squares], float)
-        return Channels(low, high, total, squares, self.count)
+    @classmethod
+    def from_table(cls, table: Array, count: int) -> "Channels":
+        low, high, total, squares = table
+        return cls(low, high, total, squares, count)
+
+    def table(self) -> Array:
+        return np.array([self.low, self.high, self.total, self.squares], np.float64)
 
     def merged(self, other: "Channels | None") -> "Channels | None":
         """None if the number of channels differs: the axis is then no channel axis."""
         if other is None or len(other.low) != len(self.low):
             return None
-        return Channels(
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-            self.total + other.total,
-            self.squares + other.squares,
-            self.count + other.count,
-        )
+        table = self.table()
+        merge_tables(table, other.table())
+        return Channels.from_table(table, self.count + other.count)
+
+
+def merge_tables(running: Array, table: Array) -> None:
+    """Both are [4, channels]: lows, highs, sums, and sums of squares."""
+    np.minimum(running[0], table[0], out=running[0])
+    np.maximum(running[1], table[1], out=running[1])
+    running[2:] += table[2:]
 
 
 @dataclass(frozen=True, eq=False)

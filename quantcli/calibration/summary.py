@@ -8,12 +8,12 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.calibration import compiled
-from quantcli.calibration.statistics import Channels
 from quantcli.graph.padding import without_padding
 from quantcli.numerics.histogram import bin_keys
 
 # A larger tensor gives the histogram every nth value, each counted n times.
 HISTOGRAM_VALUES = 1 << 14
+_NO_KEYS = np.zeros(0, np.uint32)
 
 
 class Summary(NamedTuple):
@@ -23,50 +23,70 @@ class Summary(NamedTuple):
     keys: Array  # uint16: the histogram bins of every `stride`-th finite value
     stride: int
     non_finite_keys: Array  # the bin of every other value
-    channels: Channels | None
+    table: Array | None  # [4, channels]: lows, highs, sums, and sums of squares
 
 
 def summarize(array: Array, axis: int | None, mask: Array | None) -> Summary | None:
     """`axis` holds the channels, and `mask` marks real tokens. None if no floats are left."""
     if array.dtype.kind != "f":
         return None
-    # Whatever overflows or is not a number shows in the results, and is dealt with there.
-    with np.errstate(all="ignore"):
-        array = np.asarray(without_padding(array, mask), np.float32, order="C")
-        if not array.size:
-            return None
-        by_channel = axis is not None and -array.ndim <= axis < array.ndim
-        outer = (math.prod(array.shape[:axis]), array.shape[axis or 0]) if by_channel else (1, 1)
-        cube = array.reshape(*outer, -1)
-        return _in_one_pass(cube, by_channel) or _with_numpy(cube, by_channel)
+    array = without_padding(array, mask)
+    if not array.size:
+        return None
+    if array.dtype != np.float32 or not array.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            array = np.asarray(array, np.float32, order="C")
+    layout = _layout(array.shape, axis)
+    return _in_one_pass(array, layout) or _with_numpy(array, layout)
 
 
-def _in_one_pass(cube: Array, by_channel: bool) -> Summary | None:
+class _Layout(NamedTuple):
+    """An array seen as [before, width, after], with its channels in the middle."""
+
+    by_channel: bool
+    width: int
+    after: int
+    stride: int
+    keys: int
+
+
+@functools.lru_cache(1024)
+def _layout(shape: tuple[int, ...], axis: int | None) -> _Layout:
+    size = math.prod(shape)
+    stride = _stride(size)
+    keys = len(range(stride // 2, size, stride))
+    if axis is None or not -len(shape) <= axis < len(shape):
+        return _Layout(False, 1, size, stride, keys)
+    return _Layout(True, shape[axis], math.prod(shape[axis:][1:]), stride, keys)
+
+
+def _in_one_pass(array: Array, layout: _Layout) -> Summary | None:
     """None where it is not compiled, or some value needs the care that NumPy's way takes."""
     if compiled.kernels is None:
         return None
-    size, (_, width, after), stride = cube.size, cube.shape, _stride(cube.size)
-    table = np.empty((4, width), np.float32)
-    keys = np.empty(len(range(stride // 2, size, stride)), np.uint16)
-    span = compiled.kernels.scan(cube, after, table, stride, keys)
+    by_channel, width, after, stride, count = layout
+    table, keys = np.empty((4, width), np.float32), np.empty(count, np.uint16)
+    span = compiled.kernels.scan(array, after, table, stride, keys)
     if span is None:
         return None
-    low, high, total, squares = table
-    channels = Channels(low, high, total, squares, size // width) if by_channel else None
-    return Summary(span[0], span[1], size, keys, stride, keys[:0], channels)
+    low, high = span
+    return Summary(low, high, array.size, keys, stride, _NO_KEYS, table if by_channel else None)
 
 
-def _with_numpy(cube: Array, by_channel: bool) -> Summary:
-    values, channels = cube.reshape(-1), None
-    if by_channel:
-        channels = _channels(cube)
-        low, high = float(channels.low.min()), float(channels.high.max())
+# Whatever overflows or is not a number shows in the results, and is dealt with there.
+@np.errstate(all="ignore")
+def _with_numpy(array: Array, layout: _Layout) -> Summary:
+    values, table = array.reshape(-1), None
+    if layout.by_channel:
+        cube = array.reshape(-1, layout.width, layout.after)
+        table = _channel_table(cube)
+        low, high = float(table[0].min()), float(table[1].max())
         # A square is finite only if its value is, and then so is the sum of the values.
-        if not math.isfinite(channels.squares.max()):
-            channels = _finite_channels(cube)
+        if not math.isfinite(table[3].max()):
+            table = _finite_channel_table(cube)
     else:
         low, high = float(values.min()), float(values.max())
-    non_finite_keys = np.zeros(0, np.uint32)
+    non_finite_keys = _NO_KEYS
     if not (math.isfinite(low) and math.isfinite(high)):
         finite = np.isfinite(values)
         non_finite_keys, values = bin_keys(values[~finite]), values[finite]
@@ -74,39 +94,33 @@ def _with_numpy(cube: Array, by_channel: bool) -> Summary:
     stride = _stride(values.size)
     # Gathered first: NumPy shifts a contiguous array several times as fast as a strided one.
     keys = bin_keys(np.ascontiguousarray(values[stride // 2 :: stride])).astype(np.uint16)
-    return Summary(low, high, values.size, keys, stride, non_finite_keys, channels)
+    return Summary(low, high, values.size, keys, stride, non_finite_keys, table)
 
 
-def _channels(cube: Array) -> Channels:
+def _channel_table(cube: Array) -> Array:
     """`cube` is [before, channels, after]. No BLAS: its threads would fight the runtime's."""
     before, width, after = cube.shape
     if after == 1:
         rows = cube[:, :, 0]
         sums = np.add.reduce(rows), np.einsum("ic,ic->c", rows, rows)
-        return Channels(rows.min(0), rows.max(0), *sums, before)
+        return np.array([rows.min(0), rows.max(0), *sums])
     # Along many short rows, reduceat spends much less on each than reduce does.
     values, starts = cube.reshape(-1), np.arange(0, cube.size, after)
     low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     if before > 1:
         low, high = low.reshape(before, width).min(0), high.reshape(before, width).max(0)
-    sums = np.einsum("icj->c", cube), np.einsum("icj,icj->c", cube, cube)
-    return Channels(low, high, *sums, before * after)
+    return np.array([low, high, np.einsum("icj->c", cube), np.einsum("icj,icj->c", cube, cube)])
 
 
-def _finite_channels(cube: Array) -> Channels:
+def _finite_channel_table(cube: Array) -> Array:
     """The slow way, for NaN, infinities, and values whose squares overflow a float32."""
     finite = np.isfinite(cube)
     wide = np.where(finite, cube, 0).astype(np.float64)
-    return Channels(
-        wide.min((0, 2), where=finite, initial=math.inf),
-        wide.max((0, 2), where=finite, initial=-math.inf),
-        wide.sum((0, 2)),
-        np.square(wide).sum((0, 2)),
-        cube.size // cube.shape[1],
-    )
+    low = wide.min((0, 2), where=finite, initial=math.inf)
+    high = wide.max((0, 2), where=finite, initial=-math.inf)
+    return np.array([low, high, wide.sum((0, 2)), np.square(wide).sum((0, 2))])
 
 
-@functools.lru_cache(1024)
 def _stride(size: int) -> int:
     """It shares no factor with the size, so that no channel or column is favoured."""
     stride = max(1, size // HISTOGRAM_VALUES)

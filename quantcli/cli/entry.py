@@ -1,5 +1,6 @@
 """The entry point: gather the commands, and turn every ending into an exit status."""
 
+import atexit
 import gc
 import os
 import signal
@@ -55,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the runtime leaves a file behind
     # A graph is many small objects that live long, and each full collection walks them all.
     gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)  # the collections of Python's shutdown take a quarter of a second
     try:
         with _unwinding_on_sigterm():
             # A command returns whether its gates passed; --help and --version return 0.

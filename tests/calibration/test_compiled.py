@@ -54,3 +54,27 @@ def test_buffers_that_do_not_fit_are_refused(after, channels, keys):
     values, table = np.zeros(12, np.float32), np.empty((4, channels), np.float32)
     with pytest.raises(ValueError, match="do not fit"):
         compiled.kernels.scan(values, after, table, 1, np.empty(keys, np.uint16))
+
+
+@pytest.mark.parametrize("use_kernel", [True, False])
+@pytest.mark.parametrize("after", [1, 7, 16, 45])
+def test_channels_add_up_over_batches(use_kernel, after, monkeypatch):
+    if not use_kernel:
+        monkeypatch.setattr(compiled, "kernels", None)
+    rng = np.random.default_rng(after)
+    batches = [np.float32(rng.integers(-99, 99, (rows, 5, after))) for rows in (2, 1, 3)]
+    observer = Observer({"x": 1})
+    for number, array in enumerate(batches):
+        observer.begin(number, {})
+        observer("x", array)
+    observer.freeze()
+    channels, whole = observer.statistics()["x"].channels, np.concatenate(batches)
+    wanted = [whole.min((0, 2)), whole.max((0, 2)), whole.sum((0, 2)), (whole**2).sum((0, 2))]
+    np.testing.assert_array_equal(channels.table(), wanted)
+    assert channels.count == 6 * after
+
+
+@needs_kernel
+def test_tables_of_different_widths_are_refused():
+    with pytest.raises(ValueError, match="do not fit"):
+        compiled.kernels.merge(np.zeros((4, 3)), np.zeros((4, 2), np.float32))
