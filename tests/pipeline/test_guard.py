@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from quantcli.rounding.rounder import Rounder
 from tests.graphs import batches, build, quantized, run, sqnr, weight
 
 
@@ -107,3 +110,39 @@ def test_a_missed_size_is_not_met_with_advice_to_exclude():
     result = guarded(rules=[{"pattern": "weak", "precision": "int8"}], max_size=1e-6)
     assert not result.report["passed"]
     assert not any("add --exclude" in text for text in result.report["advice"])
+
+
+def spoil_gptq(monkeypatch, spoils):
+    """With `gptq`, a layer for which `spoils(layer, choice)` holds gets far too large weights."""
+    weight_of = Rounder.weight
+
+    def spoiled(rounder, layer, choice, affine):
+        rounded = weight_of(rounder, layer, choice, affine)
+        if "gptq" in rounder.algorithms and spoils(layer, choice):
+            return replace(rounded, grid=replace(rounded.grid, scale=rounded.grid.scale * 9))
+        return rounded
+
+    monkeypatch.setattr(Rounder, "weight", spoiled)
+
+
+def gptq_outcomes(result):
+    return [step["outcome"] for step in result.report["steps"] if step["name"] == "gptq"]
+
+
+def test_a_step_undone_for_a_layer_that_is_then_raised_is_taken_again(monkeypatch):
+    spoil_gptq(
+        monkeypatch, lambda layer, choice: (layer.name, choice.precision) == ("weak", "int8")
+    )
+    result = guarded()
+    assert gptq_outcomes(result) == ["undone", "kept"]
+    assert raised(result) == ["weak"]
+    fresh = batches(fragile(), 8, seed=5, t=32)
+    assert result.sqnr(fresh) > guarded(without=["equalization", "clipping", "gptq"]).sqnr(fresh)
+
+
+def test_a_step_that_still_does_harm_after_the_guard_stays_undone(monkeypatch):
+    spoil_gptq(monkeypatch, lambda layer, _: layer.name == "last")
+    result = guarded()
+    assert gptq_outcomes(result) == ["undone"]
+    without = guarded(without=["equalization", "clipping", "gptq"])
+    assert result.path.read_bytes() == without.path.read_bytes()

@@ -43,7 +43,7 @@ def equalized(recipe: Recipe, glimpse: Mapping[str, TensorStatistics]) -> tuple[
     samples = rounder.samples and rounder.samples.rescaled(divisors)
     rounder = replace(rounder, samples=samples, shared=shared_weights(planner.layers))
     origins = {name: source for name, (source, _) in result.origins.items()}
-    return Recipe(planner, rounder, origins=origins), result.groups
+    return Recipe(planner, rounder, moves=recipe.moves, origins=origins), result.groups
 
 
 def observed_again(recipe: Recipe, batches: Iterable[Numbered], label: object) -> Recipe:

@@ -1,14 +1,16 @@
 """Try each algorithm in turn, and keep it only if the model's outputs get no worse."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 
 from quantcli.config import Algorithm
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer, shared_weights
 from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.search.equalize import equalized, is_tunable, observed_again
-from quantcli.pipeline.search.guard import Trial, guard, may_move
+from quantcli.pipeline.search.guard import Goal, Trial, guard, may_move
 from quantcli.pipeline.search.judge import Judge, Judgement
 from quantcli.pipeline.search.probe import Prober
 from quantcli.pipeline.search.study import Study, loaded
@@ -16,6 +18,8 @@ from quantcli.progress import Progress
 from quantcli.record import Step, StepOutcome
 from quantcli.rounding.clipping import best_range
 from quantcli.rounding.rounder import Rounder
+
+_MASKING = 1 / 3  # of the noise. Layers with more of it can hide what a step does for the others.
 
 
 @dataclass
@@ -33,16 +37,12 @@ class Search:
         self._recipe = replace(recipe, rounder=rounder)
         self._judgement = judge.of(self._recipe.build(progress, "Rounding"))
         self._steps: list[Step] = []
+        self._undone: list[tuple[Algorithm, Recipe]] = []  # with what each was tried on
         self._record("nearest rounding", "kept", "the starting point", self._judgement)
 
     def run(self) -> Outcome:
         if any(is_tunable(self._recipe, layer) for layer in self._recipe.planner.layers):
-            self._equalize()
-            self._clip()
-            self._round("gptq", "error-compensated rounding")
-            if self._config.effort == "thorough":
-                self._round("adaround", "gradient-based rounding")
-            self._round("bias-correction", "layers' means restored")
+            self._improve()
         if not self._wanted("guard"):
             return Outcome(self._recipe, self._steps)
         start = Trial(self._recipe, self._judgement)
@@ -50,7 +50,39 @@ class Search:
         prober.rank(self._progress)
         trial, detail = guard(start, self._judge, prober, self._progress)
         self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)
+        if _unmasks(start.judgement, trial.judgement) and (better := self._retried(trial)):
+            trial, prober = better, Prober(better.recipe, self._judge, steers=False)
+            prober.rank(self._progress)
         return Outcome(trial.recipe, self._steps, prober.sensitivities(trial.recipe.plan.layers))
+
+    def _improve(self, first: Algorithm = "equalization") -> None:
+        steps: dict[Algorithm, Callable[[], None]] = {
+            "equalization": self._equalize,
+            "clipping": self._clip,
+            "gptq": lambda: self._round("gptq", "error-compensated rounding"),
+            "adaround": lambda: self._round("adaround", "gradient-based rounding"),
+            "bias-correction": lambda: self._round("bias-correction", "layers' means restored"),
+        }
+        for name in dropwhile(lambda name: name != first, steps):
+            if name != "adaround" or self._config.effort == "thorough":
+                steps[name]()
+
+    def _retried(self, guarded: Trial) -> Trial | None:
+        """Go back to the first step that was undone, with the guard's moves in place."""
+        if not self._undone:
+            return None
+        (first, before), recorded = self._undone[0], len(self._steps)
+        self._recipe = replace(before, moves=guarded.recipe.moves)
+        self._judgement = self._judge.of(self._recipe.build(self._progress, "Trying again"))
+        self._improve(first)
+        goal = Goal(self._config)
+        loses_goal = goal.is_met(guarded.judgement) and not goal.is_met(self._judgement)
+        if loses_goal or not guarded.judgement.is_worse_than(self._judgement):
+            del self._steps[recorded:]
+            return None
+        for step in self._steps[recorded:]:
+            step["detail"] = f"again, after the guard: {step['detail']}"
+        return Trial(self._recipe, self._judgement)
 
     def _equalize(self) -> None:
         if not self._wanted("equalization"):
@@ -99,7 +131,9 @@ class Search:
         judgement = self._judge.of(candidate.build(self._progress, f"Trying {name}"))
         worse = judgement.is_worse_than(self._judgement)
         self._record(name, "undone" if worse else "kept", detail, judgement)
-        if not worse:
+        if worse:
+            self._undone.append((name, self._recipe))
+        else:
             self._recipe, self._judgement = candidate, judgement
 
     def _record(
@@ -111,3 +145,9 @@ class Search:
         if judgement and (language := judgement.quality.get("language_model")):
             step["detail"] += f"; KL divergence {language['kl_divergence']:.3g}"
         self._steps.append(step)
+
+
+def _unmasks(before: Judgement, after: Judgement) -> bool:
+    if before.noise is None or after.noise is None:
+        return False
+    return after.noise < (1 - _MASKING) * before.noise
