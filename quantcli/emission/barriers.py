@@ -6,14 +6,16 @@ A barrier is a Sum of one tensor: a copy that no fusion looks through.
 import onnx_ir as ir
 
 from quantcli.graph.edit import Editor, name_of, other_input, producer, scalar, sole_reader
-from quantcli.graph.flow import is_wrong_on_integers
+from quantcli.graph.flow import clamp_bounds, is_wrong_on_integers
 from quantcli.graph.operators import operator_of
 
 # The runtime fuses these into the Gemm before them, which then runs in float.
 _JOIN_A_GEMM = {
-    "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Sum",
+    "Elu", "HardSigmoid", "LeakyRelu", "Selu", "Sigmoid", "Softplus", "Softsign", "Sum",
     "Tanh", "ThresholdedRelu", "Transpose",
 }  # fmt: skip
+_MAY_VANISH = {"Cast", "Dropout", "Identity"}
+_ROUNDING = 1e-3  # of a step
 
 
 def keep_in_float(editor: Editor, node: ir.Node) -> None:
@@ -34,19 +36,24 @@ def avoid_wrong_kernels(editor: Editor) -> None:
 
 
 def keep_on_integers(editor: Editor, product: ir.Node) -> None:
-    """Part a quantized MatMul or Gemm from a reader that would take it onto a float kernel."""
-    result = product.outputs[0]
-    if product.op_type == "MatMul":
-        add = sole_reader(result)
-        if add is None or add.op_type != "Add" or not may_become_gemm(editor.model, product):
-            return
+    """Part a quantized MatMul or Gemm from readers that would take it onto a float kernel."""
+    result, is_gemm = product.outputs[0], product.op_type == "Gemm"
+    add = sole_reader(result)
+    if not is_gemm and add and add.op_type == "Add" and may_become_gemm(editor.model, product):
         if not _is_integer_bias(other_input(add, result)):
-            _part_from_reader(editor, result)
+            _part_from_readers(editor, result)
             return
-        result = add.outputs[0]
+        result, is_gemm = add.outputs[0], True
     reader = sole_reader(result)
-    if reader is not None and reader.op_type in _JOIN_A_GEMM and not _is_dropped(reader):
-        _part_from_reader(editor, result)
+    if reader is None:
+        # An integer kernel writes floats or integers, and cannot serve readers of both.
+        spoils = _reaches_a_q(result)
+    elif reader.op_type in ("Relu", "Clip"):
+        spoils = not _is_dropped(reader)
+    else:
+        spoils = is_gemm and reader.op_type in _JOIN_A_GEMM
+    if spoils:
+        _part_from_readers(editor, result)
 
 
 def may_become_gemm(model: ir.Model, product: ir.Node) -> bool:
@@ -61,14 +68,26 @@ def _is_integer_bias(value: ir.Value | None) -> bool:
     return bool(node and node.inputs[0] and node.inputs[0].dtype == ir.DataType.INT32)
 
 
-def _is_dropped(node: ir.Node) -> bool:
-    """The runtime drops a Relu before a Q that has no negative values."""
-    reader = sole_reader(node.outputs[0]) if node.op_type == "Relu" else None
-    quantizes = reader is not None and reader.op_type == "QuantizeLinear"
-    return bool(reader and quantizes and scalar(reader.inputs[-1]) == 0)
+def _reaches_a_q(value: ir.Value) -> bool:
+    """Directly, or through nodes that the runtime may drop or move a Q back across."""
+    readers = list(value.consumers())
+    for reader in readers:  # grows as it goes
+        if operator_of(reader).integer in ("moves", "clamps") or reader.op_type in _MAY_VANISH:
+            readers += [use.node for use in reader.outputs[0].uses() if use.idx == 0]
+    return any(reader.op_type == "QuantizeLinear" for reader in readers)
 
 
-def _part_from_reader(editor: Editor, value: ir.Value) -> None:
-    ((reader, index),) = value.uses()
-    barrier = editor.before(reader, "Sum", [value], f"{name_of(value)}_barrier")
-    reader.replace_input_with(index, barrier)
+def _is_dropped(clamp: ir.Node) -> bool:
+    """The runtime drops a clamp before a Q whose range lies inside its bounds."""
+    reader, bounds = sole_reader(clamp.outputs[0]), clamp_bounds(clamp)
+    if reader is None or reader.op_type != "QuantizeLinear" or bounds is None:
+        return False
+    step, zero = scalar(reader.inputs[1]), scalar(reader.inputs[2])
+    if step is None or zero is None:
+        return False
+    low, high = (bound / step + zero for bound in bounds)
+    return low <= _ROUNDING and high >= 255 - _ROUNDING
+
+
+def _part_from_readers(editor: Editor, value: ir.Value) -> None:
+    editor.follow(value, [editor.make("Sum", [value], f"{name_of(value)}_barrier")], "product")
