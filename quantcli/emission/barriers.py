@@ -45,14 +45,7 @@ def keep_on_integers(editor: Editor, product: ir.Node) -> None:
             return
         result, is_gemm = add.outputs[0], True
     reader = sole_reader(result)
-    if reader is None:
-        # An integer kernel writes floats or integers, and cannot serve readers of both.
-        spoils = _reaches_a_q(result)
-    elif reader.op_type in ("Relu", "Clip"):
-        spoils = not _is_dropped(reader)
-    else:
-        spoils = is_gemm and reader.op_type in _JOIN_A_GEMM
-    if spoils:
+    if (is_gemm and reader and reader.op_type in _JOIN_A_GEMM) or _has_no_kernel(result):
         _part_from_readers(editor, result)
 
 
@@ -66,6 +59,18 @@ def may_become_gemm(model: ir.Model, product: ir.Node) -> bool:
 def _is_integer_bias(value: ir.Value | None) -> bool:
     node = producer(value, "DequantizeLinear")
     return bool(node and node.inputs[0] and node.inputs[0].dtype == ir.DataType.INT32)
+
+
+def _has_no_kernel(result: ir.Value) -> bool:
+    """A kernel writes floats or integers, never both, and takes no clamp that a Q leaves."""
+    is_output = result.is_graph_output()
+    readers = result.consumers()
+    while len(readers) == 1 and readers[0].op_type == "Transpose":  # the runtime moves these away
+        result = readers[0].outputs[0]
+        is_output, readers = is_output or result.is_graph_output(), result.consumers()
+    if len(readers) == 1 and readers[0].op_type in ("Relu", "Clip"):
+        return is_output or not _is_dropped(readers[0])
+    return (is_output or len(readers) > 1) and _reaches_a_q(result)
 
 
 def _reaches_a_q(value: ir.Value) -> bool:

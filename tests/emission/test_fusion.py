@@ -15,6 +15,7 @@ FOLLOWERS = {
     "relu6": "r = Clip(a, zero, six)",
     "a clip that leaves out zero": "r = Clip(a, half, six)",
     "relu and reshape": "s = Relu(a) h = Shape(x) r = Reshape(s, h)",
+    "a relu between transposes": "s = Transpose(a) t = Relu(s) r = Transpose(t)",
     "dropout": "r = Dropout(a)",
 }
 # The next layer's precision, and what is done with its result.
@@ -51,10 +52,10 @@ def test_no_copy_is_made_where_the_next_range_does_the_clamping(layer, follower)
     assert not operators(two_layers(layer, follower, "int8").model)["Sum"]
 
 
-def test_a_result_that_is_an_output_too_stays_on_integers():
-    text = (
-        "(float[n,t,8] x) => (float[n,t,8] a, float[n,t,8] y) {a = MatMul(x, w) y = MatMul(a, u)}"
-    )
+@pytest.mark.parametrize("follower", ["Identity", "Relu"])
+def test_a_result_that_is_an_output_too_stays_on_integers(follower):
+    body = f"a = MatMul(x, w) r = {follower}(a) y = MatMul(r, u)"
+    text = f"(float[n,t,8] x) => (float[n,t,8] a, float[n,t,8] y) {{ {body} }}"
     result = quantized(build(text, w=(8, 8), u=(8, 8)))
     assert result.kernels["MatMulIntegerToFloat"] == 2
     assert [port.name for port in result.model.graph.output] == ["a", "y"]
