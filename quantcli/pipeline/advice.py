@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from quantcli.config import Config
 from quantcli.pipeline.build import NEEDS_DATA
+from quantcli.pipeline.search.guard import OUT_OF_REACH
 from quantcli.record import Report
 from quantcli.report.text import exclude_flag
 
@@ -43,6 +44,8 @@ def advice(report: Report, config: Config) -> Iterator[str]:
     too_costly = missed & {"max-size", "min-speedup"}
     if quality is None:
         yield "Error was not measured. Give --data or --eval-data to see it."
+    elif missed - too_costly and any(OUT_OF_REACH in step["detail"] for step in report["steps"]):
+        yield f"The gate {OUT_OF_REACH}, so --exclude will not help. Lower it."
     elif missed - too_costly or ((quality["sqnr"] or 0) < _GOOD_SQNR and not too_costly):
         yield from _for_accuracy(report, config)
     if too_costly and any(layer["precision"] != "int8" for layer in report["layers"]):

@@ -115,6 +115,7 @@ def _advice(errors: list[LayerError], layers: list[LayerInfo]) -> list[str]:
     if worst is None:
         return []
     return [
-        f"Of the quantized layers, {worst['name']} adds the most error. To keep it in float, "
-        f"quantize with {exclude_flag(worst['name'])}"
+        f"Of the quantized layers, {worst['name']} adds the most error to its own result, which "
+        f"the outputs may or may not feel. To try it in float, quantize with "
+        f"{exclude_flag(worst['name'])}"
     ]

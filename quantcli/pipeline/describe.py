@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from quantcli.calibration.methods import auto_method, choose_range
-from quantcli.calibration.statistics import TensorStatistics
+from quantcli.calibration.statistics import Statistics, TensorStatistics
 from quantcli.config import Config
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer
@@ -92,3 +92,14 @@ def _add_range(
         values, counts = tensor.points
         outside = (values < span[0] - slack) | (values > span[1] + slack)
         info["clipped"] = float(counts[outside].sum() / counts.sum())
+
+
+def gap_warnings(statistics: Statistics) -> list[str]:
+    numbers = sorted({number for number, _ in statistics.batches})
+    first = next((place for place, number in enumerate(numbers) if place != number), None)
+    if first is None:
+        return []
+    return [
+        f"The statistics lack at least {numbers[-1] + 1 - len(numbers)} batch(es) of the data; the "
+        f"first is number {first + 1}. Is a shard missing?"
+    ]

@@ -12,7 +12,7 @@ from quantcli.calibration.statistics import Statistics
 from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.files import PathLike, check_outputs
-from quantcli.pipeline.describe import describe_tensors
+from quantcli.pipeline.describe import describe_tensors, gap_warnings
 from quantcli.pipeline.record import new_report, statistics_data_info
 from quantcli.record import Report
 from quantcli.report.write import report_paths, write_reports
@@ -45,7 +45,7 @@ def merge(files: Iterable[PathLike], output: PathLike, config: Config | None = N
     report["output"] = str(output)
     report["data"] = statistics_data_info(merged)
     report["tensors"] = describe_tensors(merged.tensors, config, merged.feature_maps)
-    report["warnings"] += _gap_warnings(merged)
+    report["warnings"] += gap_warnings(merged)
     write_reports(report, paths)
     return report
 
@@ -66,15 +66,3 @@ def _check_pair(first: _Part, second: _Part) -> None:
             "be counted twice. Give each shard once, and cut them all with the same N in "
             "--shard I/N."
         )
-
-
-def _gap_warnings(merged: Statistics) -> list[str]:
-    numbers = sorted({number for number, _ in merged.batches})
-    missing = numbers[-1] + 1 - len(numbers)
-    if not missing:
-        return []
-    first = next(place for place, number in enumerate(numbers) if place != number)
-    return [
-        f"At least {missing} batch(es) of the data are in none of the files; the first is number "
-        f"{first}. Is a shard missing?"
-    ]

@@ -11,14 +11,17 @@ from quantcli.errors import InputError
 from quantcli.evaluation.error import Metric
 from quantcli.evaluation.gates import check_gates
 from quantcli.files import PathLike, check_outputs
+from quantcli.graph.edit import name_of
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.save import save_model
 from quantcli.graph.session import require_provider
 from quantcli.graph.storage import scratch
 from quantcli.pipeline.build import Build, build
 from quantcli.pipeline.check import Verdict, check
+from quantcli.pipeline.describe import gap_warnings
 from quantcli.pipeline.measure import measuring_inputs, open_labels, open_metric
 from quantcli.pipeline.quantize_record import add_check, add_plan, describe_data
+from quantcli.pipeline.recipe import Recipe
 from quantcli.pipeline.record import model_info, new_report
 from quantcli.progress import Progress, silent
 from quantcli.record import EvaluationSource, Report
@@ -50,6 +53,7 @@ def quantize(
     metric = open_metric(config)
 
     built = build(source, stream, config, metric, evaluation is None, progress)
+    _require_finite_ranges(built.outcome.recipe, source.path)
     quantized = built.outcome.recipe.build(progress)
     verdict, origin = _verdict(built, evaluation, metric, config)
     with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
@@ -60,6 +64,7 @@ def quantize(
     report["model"] = model_info(source)
     report["data"] = describe_data(built, stream, evaluation, checked.batches, origin)
     report["warnings"] += [text for opened in streams for text in opened.warnings]
+    report["warnings"] += gap_warnings(built.saved) if built.saved else []
     add_plan(report, built.outcome, checked)
     add_check(report, checked, config)
     wanted = report["passed"] or config.keep_failed
@@ -93,6 +98,19 @@ def _open_eval_data(source: Source, data: Data | None, config: Config) -> BatchS
     if config.labels:
         raise InputError(f"--labels {config.labels}: labels belong to --eval-data. Give that too.")
     return None
+
+
+def _require_finite_ranges(recipe: Recipe, path: Path) -> None:
+    """Or ruined data would give the float model back, which passes every accuracy gate."""
+    if any(choice.precision != "float32" for choice in recipe.plan.layers.values()):
+        return
+    for name in (name_of(layer.input) for layer in recipe.planner.layers if layer.input):
+        tensor = recipe.planner.statistics.get(name)
+        if tensor and tensor.non_finite and not tensor.count:
+            raise InputError(
+                f"{path}: calibration saw only NaN or infinity in {name!r}, so no layer can be "
+                "quantized. Check the calibration data and its preprocessing."
+            )
 
 
 def _verdict(

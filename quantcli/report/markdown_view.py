@@ -14,7 +14,7 @@ _MOST_ROWS = 10
 _LONGEST_NAME = 120
 _LONGEST_SENTENCE = 400
 # A word or number that cannot be markup, a link, a mention, an emoji or a list's bullet.
-_PLAIN_WORD = re.compile(r"\(?[^\W_]+((-|,|'|(?<=\d)\.(?=\d)|/)[^\W_]+)*'?%?\)?[,.;:]?|")
+_PLAIN_WORD = re.compile(r"\(?[^\W_]+((-|,|'|(?<=\d)\.(?=\d)|/)[^\W_]+)*(\(e?s\))?'?%?\)?[,.;:]?|")
 
 
 def render(report: Report) -> str:

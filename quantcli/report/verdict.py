@@ -112,7 +112,9 @@ def _size_and_speed(report: Report) -> Iterator[Figure]:
     if speed := report.get("speed"):
         change = _change(speed["speedup"], "faster", "slower")
         times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
-        yield Figure("Speed", change, f"{times}, median of {text.counted(speed['runs'], 'run')}")
+        filler = "" if "quality" in report else " on random inputs"
+        runs = text.counted(speed["runs"], "run")
+        yield Figure("Speed", change, f"{times}, median of {runs}{filler}")
 
 
 def _change(ratio: float, better: str, worse: str) -> str:

@@ -59,6 +59,8 @@ def test_a_gate_out_of_reach_fails_with_the_best_figure_and_writes_no_model():
     assert not result.report["passed"] and not result.path.exists()
     assert 40 < gate["value"] < 150
     assert list(result.precisions.values()).count("float32") == 3
+    (advice,) = result.report["advice"]
+    assert "out of reach" in advice and "Lower it" in advice
     assert guarded(min_sqnr=150, keep_failed=True).path.exists()
 
 

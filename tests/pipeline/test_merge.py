@@ -45,7 +45,7 @@ def test_a_shard_keeps_the_numbers_of_the_whole_data(tmp_path):
 def test_merged_files_merge_again_and_a_gap_is_pointed_out():
     a, b, c = shards(3)
     (warning,) = merged(a, c, output="some.qcal")["warnings"]
-    assert "the first is number 1" in warning
+    assert "the first is number 2" in warning
     assert merged("some.qcal", b)["tensors"]["y"]["batches"] == 10
     with pytest.raises(InputError, match="counted twice"):
         merged("some.qcal", c)

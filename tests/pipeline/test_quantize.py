@@ -233,3 +233,18 @@ def test_q8_0_rounds_its_input_only_where_a_cache_makes_speed_matter(second_inpu
     x = weight(32, 64)
     stored, found = (run(path, [{"x": rows} | zero])[0] for rows in (np.eye(64, dtype="f"), x))
     assert (sqnr([(x @ stored.reshape(64, 8)).ravel()], [found]) > 100) == exact
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_data_with_no_finite_value_is_refused(effort):
+    model = build("(float[n,8] x) => (float[n,8] y) { y = MatMul(x, w) }", w=(8, 8))
+    with pytest.raises(quantcli.InputError, match="only NaN or infinity in 'x'"):
+        quantized(model, [{"x": np.full((4, 8), np.nan, np.float32)}], effort=effort)
+
+
+def test_one_shard_alone_warns_of_the_missing_batches(tmp_path):
+    source, data = saved(network()), batches(network(), 6)
+    for shard, warns in (("1/2", True), ("1/1", False)):
+        quantcli.calibrate(source, data, tmp_path / "a.qcal", quantcli.Config(shard=shard))
+        warnings = quantized(source, [], calibration=tmp_path / "a.qcal").report["warnings"]
+        assert any("Is a shard missing?" in text for text in warnings) == warns

@@ -16,6 +16,7 @@ from quantcli.progress import Progress
 _AIM = 33.0  # dB. Below it, moves that cost little are taken.
 _FLOOR = 21.0  # dB. Below it, moves are taken whatever they cost. A gate replaces it.
 _MARGIN = 1.0  # dB, since the verdict is taken on other batches
+OUT_OF_REACH = "is out of reach while any layer stays quantized"
 
 
 class Trial(NamedTuple):
@@ -97,7 +98,7 @@ def _meet(
         # A default that stays missed is not worth giving up all the gain for.
         for trial in tried.values() if goal.is_gate else ():
             best = trial if best.judgement.is_worse_than(trial.judgement) else best
-        return best, f"{goal.label} is out of reach while any layer stays quantized"
+        return best, f"{goal.label} {OUT_OF_REACH}"
     enough = len(moves)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
