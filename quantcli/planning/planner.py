@@ -130,12 +130,11 @@ class Planner:
         return integer | readers, cost + price
 
     def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
-        """`--effort fast` and `--placement all` keep to plain Q/DQ."""
-        tunes = self._weighs_costs and self.config.effort != "fast"
+        """`--placement all` keeps to plain Q/DQ."""
         return frozenset(
             layer.name
             for layer in self.layers
-            if tunes and choices[layer.key].precision == "int8"
+            if self._weighs_costs and choices[layer.key].precision == "int8"
             if self.costs.fusing_bias_pays(layer)
         )
 

@@ -125,11 +125,10 @@ def test_a_step_that_makes_the_outputs_worse_is_undone(monkeypatch):
     assert result.path.read_bytes() == without.path.read_bytes()
 
 
-def test_the_default_fuses_a_matmuls_bias_and_fast_keeps_plain_qdq():
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_a_matmuls_bias_is_fused_and_placement_all_keeps_plain_qdq(effort):
     data = batches(network(), 8, t=64)
-    fused, plain = (
-        quantized(network(), data, effort=e, placement="auto") for e in ("balanced", "fast")
-    )
+    fused, plain = (quantized(network(), data, effort=effort, placement=p) for p in ("auto", "all"))
     assert (fused.kernels["MatMulIntegerToFloat"], fused.kernels["Add"]) == (2, 0)
     assert fused.sqnr() > 30 and fused.layers["up"]["integer_kernel"]
     assert not operators(plain.model)["MatMulInteger"]
