@@ -64,14 +64,19 @@ class Bench:
         source = ["--data", folder / "calib"] if data else []
         arguments = [folder / "model.onnx", *source, *flags.split()]
         output = self.model(workload, tool)
-        return self.timed(workload, tool, [QUANTCLI, "quantize", *arguments, "-o", output])
+        return self.timed(workload, tool, [QUANTCLI, "quantize", *arguments, "-o", output], output)
 
-    def timed(self, workload: str, name: str, command: Sequence[object]) -> Figures:
-        """The `seconds` and `peak_mb` of a command, kept until it or quantcli's source changes."""
+    def timed(
+        self, workload: str, name: str, command: Sequence[object], output: Path | None = None
+    ) -> Figures:
+        """The `seconds` and `peak_mb` of a command.
+
+        They are kept until the command or quantcli's source changes, or its `output` is deleted.
+        """
         record = self.out / workload / f"{name}.json"
         key = {"command": [str(part) for part in command], "source": self._source_digest}
         saved = json.loads(record.read_text()) if record.exists() else {}
-        if not key.items() <= saved.items():
+        if not key.items() <= saved.items() or (output and not output.exists()):
             record.unlink(missing_ok=True)
             saved = {**self._run(command, record), **key}
             records.write(record, saved)
@@ -82,6 +87,12 @@ class Bench:
         return records.kept(
             self.record(workload, f"accuracy-{runtime.__name__}", [tool]),
             lambda: scoring.accuracy(self.folder(workload), model, runtime),
+        )
+
+    def task_score(self, workload: str, tool: str) -> float:
+        return records.kept(
+            self.record(workload, "task-score", [tool]),
+            lambda: scoring.task_score(self.folder(workload), self.model(workload, tool)),
         )
 
     def speed(

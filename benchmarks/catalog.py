@@ -28,3 +28,19 @@ PEERS = {
     "wav2vec2": Peers("ort-matmul", "ort-matmul"),
 }
 CORE = ["resnet50", "minilm", "distilbert", "vit", "ocr"]
+
+# The verdict must be right on good models and on ruined ones, so these are not the best peers.
+VERDICT_PEERS = {
+    "minilm": ["ort-default", "ort-dynamic"],
+    "yolo": ["ort-default", "ort-tuned"],
+    "ocr": ["ort-default", "ort-tuned"],
+    "reranker": ["ort-default", "ort-dynamic"],
+    "efficientnet": ["ort-default", "ort-tuned"],
+    "textdet": ["ort-default", "ort-tuned"],
+    "distilbert": ["ort-default", "ort-dynamic"],
+    "detr": ["ort-default", "ort-matmul"],
+    "distilgpt2": ["ort-default", "ort-dynamic"],
+    "piper": ["ort-default", "ort-matmul"],
+    "wav2vec2": ["ort-default", "ort-matmul"],
+    "resnet50": ["ort-default", "ort-tuned"],
+}

@@ -9,8 +9,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 from scipy.stats import spearmanr
 
+from benchmarks.arrays import Array, Batch
 from benchmarks.records import Figures
-from quantcli.arrays import Array, Batch
 
 CONFIDENT = 0.7  # a detection counts from this probability
 SAME_BOX = 0.5  # intersection over union

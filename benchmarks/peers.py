@@ -29,6 +29,7 @@ def load_per_channel_ready(folder: Path) -> onnx.ModelProto:
 
 
 def ort_static(folder: Path, out: Path, **options: object) -> None:
+    """With no options this is ONNX Runtime's default: min and max, signed, a scale a tensor."""
     from onnxruntime import quantization
 
     stream = batches(folder)
@@ -41,22 +42,27 @@ def ort_static(folder: Path, out: Path, **options: object) -> None:
         source, prepared = Path(scratch) / "source.onnx", Path(scratch) / "prepared.onnx"
         onnx.save(load_per_channel_ready(folder), source)
         quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            prepared,
-            out,
-            Reader(),
-            calibrate_method=quantization.CalibrationMethod.MinMax,
-            activation_type=quantization.QuantType.QUInt8,
-            per_channel=True,
-            reduce_range=True,
-            **options,
-        )
+        quantization.quantize_static(prepared, out, Reader(), **options)
+
+
+def ort_tuned(folder: Path, out: Path, **options: object) -> None:
+    from onnxruntime.quantization import CalibrationMethod, QuantType
+
+    ort_static(
+        folder,
+        out,
+        calibrate_method=CalibrationMethod.MinMax,
+        activation_type=QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,
+        **options,
+    )
 
 
 def ort_matmul(folder: Path, out: Path) -> None:
     products = ["MatMul", "Gemm"]
     extra = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": products}
-    ort_static(folder, out, op_types_to_quantize=products, extra_options=extra)
+    ort_tuned(folder, out, op_types_to_quantize=products, extra_options=extra)
 
 
 def ort_dynamic(folder: Path, out: Path) -> None:
@@ -89,7 +95,8 @@ def nncf_static(folder: Path, out: Path, seven_bits: bool = False) -> None:
 
 
 PEERS: dict[str, Callable[[Path, Path], None]] = {
-    "ort-tuned": ort_static,
+    "ort-default": ort_static,
+    "ort-tuned": ort_tuned,
     "ort-matmul": ort_matmul,
     "ort-dynamic": ort_dynamic,
     "ort-int4": ort_int4,

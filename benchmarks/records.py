@@ -1,4 +1,4 @@
-"""Results kept as JSON files, so that a run picks up where the last one stopped."""
+"""Results kept as files, so that a run picks up where the last one stopped."""
 
 import hashlib
 import json
@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
+import numpy as np
 import onnx
+
+from benchmarks.arrays import Array
 
 T = TypeVar("T")
 Figures: TypeAlias = dict[str, float]
@@ -16,6 +19,16 @@ def kept(path: Path, compute: Callable[[], T]) -> T:
     if not path.exists():
         write(path, compute())
     return json.loads(path.read_text())
+
+
+def kept_arrays(path: Path, compute: Callable[[], list[Array]]) -> list[Array]:
+    """Like `kept`, for masks and waves, which are too big for JSON."""
+    if not path.exists():
+        partial = path.with_suffix(".partial.npz")
+        np.savez_compressed(partial, *compute())
+        partial.replace(path)
+    with np.load(path) as arrays:
+        return list(arrays.values())
 
 
 def write(path: Path, value: object) -> None:

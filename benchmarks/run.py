@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.bench import Bench
-from benchmarks.catalog import PEERS
+from benchmarks.catalog import PEERS, VERDICT_PEERS
 from benchmarks.process import ROOT
-from benchmarks.suites import ablation, accuracy, cost, generation, large, openvino
+from benchmarks.suites import ablation, accuracy, cost, generation, large, openvino, verdict
 
 SUITES = {
     "accuracy": accuracy.tables,
@@ -18,6 +18,7 @@ SUITES = {
     "openvino": openvino.tables,
     "cost": cost.tables,
     "large": large.tables,
+    "verdict": verdict.tables,
 }
 
 
@@ -25,7 +26,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run")
     parser.add_argument("--workloads", type=Path, required=True, help="from benchmarks.workloads")
     parser.add_argument("--out", type=Path, required=True, help="gets models, logs and records")
-    parser.add_argument("--only", nargs="+", action="extend", choices=[*PEERS, "generated"])
+    workloads = [*(PEERS | VERDICT_PEERS), "generated"]
+    parser.add_argument("--only", nargs="+", action="extend", choices=workloads)
     parser.add_argument("--suite", nargs="+", action="extend", choices=SUITES)
     parser.add_argument(
         "--peer-python", type=Path, default=Path(sys.executable), help="a Python that has NNCF"
@@ -35,8 +37,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    # Turns off NNCF's and OpenVINO's usage statistics.
-    os.environ.update(CI="true", NNCF_CI="1")
+    # Turns off NNCF's, OpenVINO's and ONNX Runtime's usage statistics in the tools.
+    os.environ.update(CI="true", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
     # pip compiled the peers when it installed them, which it does not do for an editable install.
     compileall.compile_dir(ROOT / "quantcli", quiet=1)
     # Not resolve(): a virtual environment's python is a link out of it.

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import onnxruntime
 
-from quantcli.arrays import Array, Batch
+from benchmarks.arrays import Array, Batch
 
 Run: TypeAlias = Callable[[Batch], list[Array]]
 Runtime: TypeAlias = Callable[[Path], Run]

@@ -11,9 +11,10 @@ import numpy as np
 import onnx
 
 from benchmarks import metrics
-from benchmarks.records import Figures, kept, size_mb
+from benchmarks.arrays import Array, Batch
+from benchmarks.records import Figures, kept, kept_arrays, size_mb
 from benchmarks.runtimes import Run, Runtime, ort
-from quantcli.arrays import Batch
+from benchmarks.tasks import TASKS, Task
 
 ROUNDS = 3
 # A round holds as many batches as the float model runs in this time, within bounds.
@@ -48,6 +49,22 @@ def accuracy(folder: Path, model: Path, runtime: Runtime) -> Figures:
     wanted = kept(folder / "float-predictions.json", lambda: predict(ort(source)))
     found = wanted if model == source else predict(runtime(model))
     return {**metrics.figures(truth, found, wanted), "mb": size_mb(model)}
+
+
+def task_of(folder: Path) -> Task:
+    return TASKS[json.loads((folder / "truth.json").read_text())["metric"]]
+
+
+def task_score(folder: Path, model: Path) -> float:
+    """How much of the float model's answers on the whole test set `model` keeps, from 0 to 100."""
+    task = task_of(folder)
+
+    def answers(path: Path) -> list[Array]:
+        run, batches = ort(path), map(load_batch, held_out_files(folder))
+        return [answer for batch in batches for answer in task.answers(run(batch), batch)]
+
+    wanted = kept_arrays(folder / "float-answers.npz", lambda: answers(folder / "model.onnx"))
+    return task.score(wanted, answers(model))
 
 
 def seconds(run: Run, batch: Batch) -> float:

@@ -10,7 +10,8 @@ COMPARISONS = {">=": operator.ge, "<=": operator.le}
 DECIMALS = {
     **dict.fromkeys(["cosine", "rank_correlation"], 4),
     **dict.fromkeys(["speedup", "pace", "perplexity", "ratio", "time_vs_nncf"], 2),
-    **dict.fromkeys(["peak_mb", "peak_mb_before_check", "layers", "integer_layers"], 0),
+    **dict.fromkeys(["score", "test_score"], 2),
+    **dict.fromkeys(["peak_mb", "peak_mb_before_check", "layers", "integer_layers", "samples"], 0),
 }
 LAST = ["speedup", "pace", "mb", "seconds", "peak_mb", "time_vs_nncf", "target"]
 

@@ -8,10 +8,10 @@ import numpy as np
 import onnxruntime
 
 from benchmarks import records, scoring
+from benchmarks.arrays import Batch
 from benchmarks.bench import Bench
 from benchmarks.runtimes import open_session
 from benchmarks.tables import Row, table, verdict
-from quantcli.arrays import Batch
 
 WORKLOAD, PEER, OURS = "smollm-kv", "ort-int4", "quantcli-int4"
 PROMPT_TOKENS, NEW_TOKENS = 32, 64

@@ -3,17 +3,22 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.workloads import language, ocr, speech, text, vision
+from benchmarks.workloads import edge, language, ocr, speech, text, text_detection, vision, voice
 
 BUILDERS = {
     "resnet50": vision.resnet50,
     "vit": vision.vit,
     "detr": vision.detr,
+    "yolo": edge.yolo,
+    "efficientnet": edge.efficientnet,
     "minilm": text.minilm,
     "distilbert": text.distilbert,
     "reranker": text.reranker,
     "ocr": ocr.ocr,
+    "textdet": text_detection.textdet,
     "wav2vec2": speech.wav2vec2,
+    "piper": voice.piper,
+    "distilgpt2": language.distilgpt2,
     "smollm": language.smollm,
     "smollm-kv": language.smollm_kv,
 }

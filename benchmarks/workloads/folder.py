@@ -40,15 +40,18 @@ class Positional(torch.nn.Module):
 
 
 def export(
-    model: torch.nn.Module,
+    model: Any,
     example: Batch,
     axes: Axes,
     out: Path,
     outputs: Mapping[str, Axes] | None = None,
+    **fixed: object,
 ) -> None:
+    """Write a Transformers model and its config.json. `fixed` goes to every forward call."""
     outputs = outputs or {"logits": {0: "batch"}}
+    model.config.save_pretrained(out)
     torch.onnx.export(
-        Positional(model, list(example), list(outputs)),
+        Positional(model, list(example), list(outputs), **fixed),
         tuple(torch.from_numpy(value) for value in example.values()),
         str(out / "model.onnx"),
         input_names=list(example),

@@ -1,4 +1,4 @@
-"""A small language model, exported without and with a key/value cache."""
+"""Small language models: SmolLM2, without and with a key/value cache, and DistilGPT2."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from benchmarks.workloads.folder import Batch, Positional, write_batches, write_truth
+from benchmarks.workloads.folder import Batch, Positional, export, write_batches, write_truth
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 256
@@ -19,19 +19,42 @@ def load_model() -> Any:
     )
 
 
-def windows(data: Path, part: str, count: int) -> list[Batch]:
+def windows(
+    data: Path, part: str, count: int, repo: str = REPO, length: int = WINDOW
+) -> list[Batch]:
     text = (data / f"wikitext2-{part}-head.txt").read_text()
-    ids = np.array(AutoTokenizer.from_pretrained(REPO)(text)["input_ids"], np.int64)
-    return [{"input_ids": window} for window in ids[: count * WINDOW].reshape(count, 1, WINDOW)]
+    ids = np.array(AutoTokenizer.from_pretrained(repo)(text)["input_ids"], np.int64)
+    return [{"input_ids": window} for window in ids[: count * length].reshape(count, 1, length)]
+
+
+def distilgpt2(data: Path, out: Path) -> None:
+    """The windows are short because every position has 50,257 logits."""
+    repo = "distilbert/distilgpt2"
+
+    def batches(part: str, count: int) -> list[Batch]:
+        return [
+            {**batch, "attention_mask": np.ones_like(batch["input_ids"])}
+            for batch in windows(data, part, count, repo, length=48)
+        ]
+
+    calib = batches("valid", 48)
+    write_batches(out / "calib", calib)
+    write_batches(out / "test", batches("test", 60))
+    model = AutoModelForCausalLM.from_pretrained(repo, attn_implementation="eager")
+    tokens = {0: "batch", 1: "sequence"}
+    export(model, calib[0], tokens, out, {"logits": tokens}, use_cache=False)
+    write_truth(out, "perplexity")
 
 
 def smollm(data: Path, out: Path) -> None:
+    model = load_model()
+    model.config.save_pretrained(out)
     test = windows(data, "test", 32)
     write_batches(out / "calib", windows(data, "valid", 64))
     write_batches(out / "test", test)
     # The dynamo exporter, for variety: it writes the weights as external data.
     torch.onnx.export(
-        Positional(load_model(), ["input_ids"], ["logits"], use_cache=False),
+        Positional(model, ["input_ids"], ["logits"], use_cache=False),
         (torch.from_numpy(test[0]["input_ids"]),),
         str(out / "model.onnx"),
         input_names=["input_ids"],
@@ -69,6 +92,7 @@ class CachedDecoder(torch.nn.Module):
 def smollm_kv(data: Path, out: Path) -> None:
     model = load_model()
     config = model.config
+    config.save_pretrained(out)
     slots = [f"{n}.{part}" for n in range(config.num_hidden_layers) for part in ("key", "value")]
 
     def with_cache(batch: Batch, past: int = 0) -> Batch:

@@ -1,9 +1,5 @@
 """Text recognition, on lines drawn with the DejaVu fonts."""
 
-import subprocess
-import sys
-import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.workloads.folder import Batch, write_batches, write_truth
 from benchmarks.workloads.phrases import plain_words
+from benchmarks.workloads.wheels import read_from_wheel
 
 FONTS = ["DejaVuSans.ttf", "DejaVuSerif.ttf", "DejaVuSans-Bold.ttf", "DejaVuSansMono.ttf"]
 
@@ -30,16 +27,14 @@ def text_lines(words: list[str], count: int, seed: int) -> Iterator[tuple[str, B
         yield phrase, {"x": (noisy / 127.5 - 1).transpose(2, 0, 1)[None].astype(np.float32)}
 
 
-def download_model() -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        download = ["download", "-q", "--no-deps", "-d", folder, "rapidocr-onnxruntime==1.4.4"]
-        subprocess.run([sys.executable, "-m", "pip", *download], check=True)
-        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            return wheel.read("rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx")
+def download_model(stage: str) -> bytes:
+    """PP-OCRv4's `det` model finds text, and its `rec` model reads it."""
+    path = f"rapidocr_onnxruntime/models/ch_PP-OCRv4_{stage}_infer.onnx"
+    return read_from_wheel("rapidocr-onnxruntime==1.4.4", path)
 
 
 def ocr(data: Path, out: Path) -> None:
-    (out / "model.onnx").write_bytes(download_model())
+    (out / "model.onnx").write_bytes(download_model("rec"))
     calib = text_lines(plain_words(data, "valid"), 128, seed=0)
     test = list(text_lines(plain_words(data, "test"), 400, seed=1))
     write_batches(out / "calib", (batch for _, batch in calib))

@@ -37,6 +37,7 @@ def export_classifier(repo: str, example: Batch, out: Path) -> None:
 def minilm(data: Path, out: Path) -> None:
     repo = "Xenova/all-MiniLM-L6-v2"
     shutil.copyfile(hf_hub_download(repo, "onnx/model.onnx"), out / "model.onnx")
+    shutil.copyfile(hf_hub_download(repo, "config.json"), out / "config.json")
     dev, test = sentence_pairs(data, "dev"), sentence_pairs(data, "test")
     write_batches(out / "calib", token_batches(repo, [row[0] for row in dev[::3]], BERT_INPUTS))
     sentences = [sentence for row in test for sentence in row[:2]]

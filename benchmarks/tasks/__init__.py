@@ -1,0 +1,34 @@
+"""Each task's score, from 0 to 100, where 100 means the float model's answers.
+
+These check the scores that quantcli reports, so they share no code with it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from benchmarks.arrays import Array, Batch
+from benchmarks.tasks import audio, ctc, detection, embedding, ranking, segmentation, top1
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str  # as quantcli reports it
+    answers: Callable[[Sequence[Array], Batch], list[Array]]  # from a batch's outputs, one a sample
+    score: Callable[[Sequence[Array], Sequence[Array]], float]  # of the float answers, then others
+    ruined_below: float = 80
+
+
+# By the `metric` in a workload's truth.json.
+TASKS = {
+    "top1": Task("classification", top1.answers, top1.score),
+    "perplexity": Task("language-model", top1.answers, top1.score),
+    # Even unrelated sentences can have a high cosine, so ruin starts sooner.
+    "spearman": Task("embedding", embedding.answers, embedding.score, ruined_below=90),
+    "ranking": Task("ranking", ranking.answers, ranking.score),
+    "boxes": Task("detection", detection.yolo_answers, detection.yolo_score),
+    "detections": Task("detection", detection.detr_answers, detection.detr_score),
+    "masks": Task("segmentation", segmentation.answers, segmentation.score),
+    "lines": Task("ctc", ctc.answers, ctc.score),
+    "transcripts": Task("ctc", ctc.answers, ctc.score),
+    "spectra": Task("audio", audio.answers, audio.score),
+}
