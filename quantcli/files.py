@@ -1,15 +1,18 @@
-"""Write files whole or not at all, and never over an input."""
+"""Read text in any usual encoding. Write files whole or not at all, and never over an input."""
 
+import math
 import os
-import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from quantcli.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # the first two only with a mark
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -32,41 +35,35 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the name `path` only once the block ends without an error."""
-    draft = path.with_name(f".quantcli-{secrets.token_hex(6)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        unnamed = _open_unnamed(path.parent)
-        with unnamed or draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if unnamed:
-                _link(file, draft)
-        draft.replace(path)
+        with tempfile.TemporaryDirectory(prefix=".quantcli-", dir=path.parent) as folder:
+            draft = Path(folder) / "draft"
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
     except OSError as error:
         raise InputError(
             f"{path}: cannot write ({error.strerror or error}). Free some space or choose "
             "another folder."
         ) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
-def _open_unnamed(folder: Path) -> BinaryIO | None:
-    """A file with no name yet (Linux), so that even a kill leaves nothing behind."""
-    if not hasattr(os, "O_TMPFILE") or not Path("/proc/self/fd").is_dir():
-        return None
-    try:
-        return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-    except OSError:
-        return None
+def encoding_of(path: Path) -> str:
+    """The first of the usual encodings that the whole file decodes in, or else UTF-8."""
+    from charset_normalizer import from_path
+
+    # The library's own ranking takes short or unusual UTF-8 for Windows-1252, so it is not used.
+    found = from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return min((match.encoding for match in found), key=_ENCODINGS.index, default="utf_8")
 
 
-def _link(file: BinaryIO, name: Path) -> None:
-    # Only with a directory descriptor does Python call linkat, which follows the link.
-    descriptors = os.open("/proc/self/fd", os.O_RDONLY)
-    try:
-        os.link(str(file.fileno()), name, src_dir_fd=descriptors, follow_symlinks=True)
-    finally:
-        os.close(descriptors)
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return path.read_text(encoding or encoding_of(path)).removeprefix("\ufeff")
+
+
+def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")

@@ -224,3 +224,12 @@ class Report(TypedDict):
     benchmarks: NotRequired[list[Benchmark]]  # bench: in the order given
     structure: NotRequired[Structure]  # inspect of a model, with `layers`, `kernels`, `advice`
     statistics: NotRequired[StatisticsInfo]  # inspect of a .qcal file, with `tensors`
+
+
+def is_float_layer(layer: LayerInfo) -> bool:
+    return layer["precision"].startswith(("float", "bfloat"))
+
+
+def falls_back_to_float(layer: LayerInfo) -> bool:
+    """Its weight and input are quantized, and the runtime computes it in float all the same."""
+    return layer["precision"] == "int8" and layer.get("integer_kernel") is False

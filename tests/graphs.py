@@ -18,6 +18,7 @@ import quantcli
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
 from quantcli.graph.save import save_model
+from quantcli.runtimes.ort import OnnxRuntime
 
 _ROOT = tempfile.TemporaryDirectory(prefix="quantcli-tests-")
 
@@ -106,7 +107,7 @@ def operators(model):
 
 def prepared(model, fold=True):
     """The graph that quantcli would quantize, as an onnx-ir model."""
-    return prepare(load_model(saved(model)), fold)
+    return prepare(load_model(saved(model)), OnnxRuntime("model").evaluate, fold)
 
 
 def as_proto(model):
@@ -157,15 +158,19 @@ class Quantized:
 
 
 def quantized(model, data=None, **settings):
-    """Quantize a model or a file, by default fast and everywhere, with no timing and no HTML.
+    """Quantize a model or a file, with the shipped defaults, but with no timing and no HTML.
 
     `data` is seeded batches by default; give [] for none. With under five, none is set aside.
     """
     source = model if isinstance(model, Path) else saved(model)
     samples = data or batches(onnx.load(source, load_external_data=False))
     path = Path(tempfile.mkdtemp(dir=_ROOT.name)) / "quantized.onnx"
-    defaults = {"effort": "fast", "placement": "all", "threads": 1}
-    config = quantcli.Config(**defaults | {"report": [str(path.with_suffix(".json"))]} | settings)
-    with mock.patch("quantcli.pipeline.check.measure_speed", return_value=None):
+    config = quantcli.Config(**{"threads": 1, "report": path.with_suffix(".json")} | settings)
+    with mock.patch("quantcli.evaluation.check.measure_speed", return_value=None):
         report = quantcli.quantize(source, None if data == [] else samples, path, config)
     return Quantized(source, path, samples, report)
+
+
+def on_integers(model, data=None, **settings):
+    """For tests of kernels and their wiring: by default a tiny layer would compute in float."""
+    return quantized(model, data, **{"effort": "fast", "placement": "all"} | settings)

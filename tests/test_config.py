@@ -10,6 +10,7 @@ from quantcli import Config, InputError, Rule
     ("name", "given", "value"),
     [
         ("min_sqnr", "25", 25.0),
+        ("min_speedup", ".9", 0.9),
         ("data", Path("calib"), ("calib",)),
         ("exclude", "head", ("head",)),
         ("exclude", {"b", "a"}, ("a", "b")),
@@ -39,6 +40,8 @@ def test_values_may_be_spelled_as_their_flags(name, given, value):
         ({"exclude": ["("]}, "not a regular expression"),
         ({"exclude": [""]}, "pattern is empty"),
         ({"data": [""]}, "path is empty"),
+        ({"encoding": "rot13"}, "not a text encoding"),
+        ({"std": "1,0,1"}, "--std: must be above 0"),
         ({"shard": "0/4"}, "count from 1"),
         ({"shape": ["1x3"]}, "names no input"),
         ({"metric": "score.py"}, "FILE.py:FUNCTION"),

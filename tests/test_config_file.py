@@ -62,3 +62,9 @@ def test_a_mistake_names_the_file_and_the_mend(tmp_path, text, message):
 def test_a_missing_file_is_bad_input(tmp_path):
     with pytest.raises(InputError, match=r"absent\.toml: cannot read"):
         Config.from_file(tmp_path / "absent.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_saved_on_windows_opens(tmp_path, encoding):
+    (tmp_path / "q.toml").write_text("exclude = 'tête'\r\n", encoding, newline="")
+    assert Config.from_file(tmp_path / "q.toml").exclude == ("tête",)

@@ -1,21 +1,27 @@
 import ast
+import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import quantcli
+from tests.surface import surface
 
 PACKAGE = Path(quantcli.__file__).parent
 STEPS = [
+    "config",
     "numerics",
     "graph",
+    "runtimes",
     "data",
     "calibration",
-    "equalization",
+    "algorithms",
     "planning",
-    "rounding",
     "emission",
     "evaluation",
+    "search",
     "report",
     "pipeline",
     "cli",
@@ -23,7 +29,7 @@ STEPS = [
 
 
 def imports(folder):
-    for file in folder.rglob("*.py"):
+    for file in [folder] if folder.is_file() else folder.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
@@ -51,3 +57,31 @@ def test_neither_the_peer_nor_pytorch_is_used():
     assert not [
         name for name in imports(PACKAGE) if name.startswith(("onnxruntime.quantization", "torch"))
     ]
+
+
+def test_no_files_import_each_other():
+    files = {
+        ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): file
+        for file in PACKAGE.rglob("*.py")
+        if file != PACKAGE / "__init__.py"  # it imports the public names only when they are used
+    }
+    needs = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imports(file)}
+        for module, file in files.items()
+    }
+    assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(files)
+
+
+def test_every_released_flag_report_field_and_python_name_remains():
+    released = Path(__file__).with_name("released.txt").read_text().splitlines()
+    assert sorted(set(released) - set(surface())) == []
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, quantcli.cli as c; c.main(['--help']); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"numpy", "onnx", "onnxruntime", "rich"} & set(loaded.stdout.split())

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from quantcli.calibration.scan import shadow_loop
 from quantcli.graph.edit import Editor, name_of
+from quantcli.graph.operators import Trait, has
 
 
 def expose(model: ir.Model, names: Collection[str]) -> tuple[ir.Model, dict[str, str]]:
@@ -36,7 +37,7 @@ def inner_values(node: ir.Node, names: Collection[str]) -> dict[str, ir.Value]:
 
 
 def _subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    if node.op_type in ("If", "Loop", "Scan"):  # no other operator's can be reached
+    if has(node, Trait.CONTROL_FLOW):  # no other operator's can be reached
         yield from (
             attribute.as_graph()
             for attribute in node.attributes.values()
@@ -64,7 +65,7 @@ class _Lifter:
     ) -> tuple[ir.Node, dict[str, ir.Value]]:
         """The node that now stands for `node`, and the sequences as they come out of it."""
         if node.op_type == "Scan":
-            return node, self.through_node(shadow_loop(self._editor, node), sequences)[1]
+            return node, self.through_node(_shadow_loop(self._editor, node), sequences)[1]
         inputs = list(node.inputs)
         if node.op_type == "If":
             place = len(node.outputs)
@@ -133,3 +134,41 @@ class _Lifter:
         assert node.graph is not None
         node.graph.remove(node, safe=True)
         return grown
+
+
+def _shadow_loop(editor: Editor, scan: ir.Node) -> ir.Node:
+    """A Scan cannot carry a sequence out of its body, so a Loop beside it runs the same steps."""
+    body = scan.attributes["body"].as_graph().clone(allow_outer_scope_values=True)
+    scanned = scan.attributes["num_scan_inputs"].as_int()
+    states = len(scan.inputs) - scanned
+    axes = scan.attributes.get_ints("scan_input_axes", [0] * scanned)
+    backwards = scan.attributes.get_ints("scan_input_directions", [0] * scanned)
+    step, going = (
+        ir.Value(name=editor.unique("step"), type=ir.TensorType(dtype), shape=ir.Shape([]))
+        for dtype in (ir.DataType.INT64, ir.DataType.BOOL)
+    )
+    first = editor.make("Identity", [going], "going")
+    if len(body):
+        body[0].prepend(first)
+    else:
+        body.append(first)
+    slices = [body.inputs.pop(states) for _ in range(scanned)]
+    for source, old, axis, back in zip(scan.inputs[states:], slices, axes, backwards, strict=True):
+        index = step
+        if back:
+            last = editor.constant("last", np.int64(-1))
+            index = editor.before(first, "Sub", [last, step], "index")
+        editor.replace(old, editor.before(first, "Gather", [source, index], "slice", axis=axis))
+    while len(body.outputs) > states:
+        body.outputs.pop()
+    body.inputs.insert(0, going)
+    body.inputs.insert(0, step)
+    body.outputs.insert(0, first.outputs[0])
+
+    shape = editor.before(scan, "Shape", [scan.inputs[states]], "shape")
+    axis_index = editor.constant("axis", np.int64(axes[0]))
+    steps = editor.before(scan, "Gather", [shape, axis_index], "steps")
+    inputs = [steps, editor.constant("always", np.bool_(True)), *scan.inputs[:states]]
+    loop = editor.make("Loop", inputs, "shadow", states, body=body)
+    scan.prepend(loop)
+    return loop

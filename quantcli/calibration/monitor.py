@@ -7,14 +7,15 @@ from typing import Any
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
-from quantcli.calibration.tap import Callback, Runtime, Tap
+from quantcli.calibration.tap import Callback, Tap
 from quantcli.data.conform import conform
 from quantcli.errors import InputError
 from quantcli.files import PathLike
 from quantcli.graph.edit import aliases, all_values, is_constant, name_of
-from quantcli.graph.interface import input_ports
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import normalize
+from quantcli.graph.signature import input_ports
+from quantcli.runtimes.ort import OnnxRuntime
 
 
 class Handle:
@@ -38,7 +39,7 @@ class Monitor:
     ) -> None:
         source = load_model(model)
         self._model = normalize(source)
-        self._runtime = Runtime(str(source.path), provider, threads)
+        self._runtime = OnnxRuntime(str(source.path), provider, threads)
         self._handles: list[Handle] = []
         self._tap: Tap | None = None
 

@@ -4,21 +4,22 @@ import hashlib
 import json
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
+import msgspec
 import numpy as np
+from msgspec import Meta
 
 from quantcli.arrays import Array
 from quantcli.calibration.statistics import Channels, Statistics, TensorStatistics
 from quantcli.errors import InputError, first_line
-from quantcli.files import atomic_write
+from quantcli.files import atomic_write, refuse_lfs_pointer
 from quantcli.numerics.histogram import Histogram
 
 MAGIC = b"\x89QCAL\r\n\x1a"
 VERSION = 1
 _LENGTHS = struct.Struct("<IQ")  # the version, and the header's bytes
 _CHECKSUM_BYTES = 32
-_MOST_COUNTED = 2**56  # so that many files can be added without overflow
 
 
 def is_qcal(path: Path) -> bool:
@@ -71,8 +72,7 @@ def read_qcal(path: Path) -> Statistics:
     except OSError as error:
         raise InputError(f"{path}: cannot read ({error.strerror}). Check the path.") from error
     start = len(MAGIC) + _LENGTHS.size
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    refuse_lfs_pointer(path, content)
     if not content.startswith(MAGIC) or len(content) < start:
         raise InputError(f"{path}: is not a .qcal file. Make one with `quantcli calibrate`.")
     version, length = _LENGTHS.unpack_from(content, len(MAGIC))
@@ -82,15 +82,9 @@ def read_qcal(path: Path) -> Statistics:
     try:
         if hashlib.sha256(body).digest() != content[-_CHECKSUM_BYTES:]:
             raise ValueError("wrong checksum")
-        return _parse(json.loads(body[start : start + length]), _Arrays(body, start + length))
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+        header = msgspec.convert(json.loads(body[start : start + length]), _Header)
+        return _parse(header, _Arrays(body, start + length))
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(
             f"{path}: is truncated or damaged ({first_line(error)}). Copy it again, or run "
             "`quantcli calibrate` again."
@@ -105,38 +99,51 @@ class _Arrays:
     def used_up(self) -> bool:
         return self._offset == len(self._body)
 
-    def take(self, dtype: str, count: object) -> Array:
-        array = np.frombuffer(self._body, dtype, _whole(count), self._offset)
+    def take(self, dtype: str, count: int) -> Array:
+        array = np.frombuffer(self._body, dtype, count, self._offset)
         self._offset += array.nbytes
         return array
 
 
-def _parse(header: dict[str, Any], arrays: _Arrays) -> Statistics:
-    tensors = {_text(entry["name"]): _tensor(entry, arrays) for entry in header["tensors"]}
-    if len(tensors) != len(header["tensors"]) or not arrays.used_up:
+_Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**56)]  # many files add up without overflow
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    batches: _Count
+    count: _Count
+    non_finite: _Count
+    bins: _Count
+    channels: _Count
+    channel_count: _Count
+
+
+class _Header(msgspec.Struct):
+    fingerprint: str
+    batches: tuple[tuple[_Count, str], ...]
+    random: bool
+    shapes: dict[str, dict[str, _Count]]
+    tensors: list[_Entry]
+    feature_maps: frozenset[str] = frozenset()
+
+
+def _parse(header: _Header, arrays: _Arrays) -> Statistics:
+    tensors = {entry.name: _tensor(entry, arrays) for entry in header.tensors}
+    if len(tensors) != len(header.tensors) or not arrays.used_up:
         raise ValueError("the header does not match the arrays")
-    return Statistics(
-        _text(header["fingerprint"]),
-        tensors,
-        tuple((_whole(number), _text(digest)) for number, digest in header["batches"]),
-        bool(header["random"]),
-        {
-            name: {shape: _whole(count) for shape, count in seen.items()}
-            for name, seen in header["shapes"].items()
-        },
-        frozenset(map(_text, header.get("feature_maps", ()))),
-    )
+    settings: dict[str, Any] = msgspec.structs.asdict(header)
+    return Statistics(**{**settings, "tensors": tensors})
 
 
-def _tensor(entry: dict[str, Any], arrays: _Arrays) -> TensorStatistics:
-    extremes = arrays.take("<f8", 3 * _whole(entry["batches"])).reshape(-1, 3)
-    histogram = Histogram(arrays.take("<u2", entry["bins"]), arrays.take("<i8", entry["bins"]))
-    table = arrays.take("<f8", 4 * _whole(entry["channels"])).reshape(4, -1)
-    channels = Channels.from_table(table, _whole(entry["channel_count"])) if table.size else None
-    counts = _whole(entry["count"]), _whole(entry["non_finite"])
+def _tensor(entry: _Entry, arrays: _Arrays) -> TensorStatistics:
+    extremes = arrays.take("<f8", 3 * entry.batches).reshape(-1, 3)
+    histogram = Histogram(arrays.take("<u2", entry.bins), arrays.take("<i8", entry.bins))
+    table = arrays.take("<f8", 4 * entry.channels).reshape(4, -1)
+    channels = Channels.from_table(table, entry.channel_count) if table.size else None
+    counts = entry.count, entry.non_finite
     tensor = TensorStatistics(extremes, *counts, histogram, channels)
     if not _is_possible(tensor):
-        raise ValueError(f"impossible statistics for {entry['name']!r}")
+        raise ValueError(f"impossible statistics for {entry.name!r}")
     return tensor
 
 
@@ -164,15 +171,3 @@ def _are_spans(lows: Array, highs: Array) -> bool:
     largest = float(np.finfo(np.float32).max)
     empty = (lows == np.inf) & (highs == -np.inf)
     return bool((empty | ((-largest <= lows) & (lows <= highs) & (highs <= largest))).all())
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"{value!r} is not text")
-    return value
-
-
-def _whole(value: object) -> int:
-    if type(value) is not int or not 0 <= value < _MOST_COUNTED:
-        raise ValueError(f"{value!r} is not a count")
-    return value

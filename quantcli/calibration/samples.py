@@ -6,14 +6,15 @@ import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from quantcli.arrays import Array, Batch
-from quantcli.calibration.patches import Window, sample_patches, window_of
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer
-from quantcli.graph.padding import padding_mask, without_padding
+from quantcli.graph.signature import padding_mask, without_padding
 from quantcli.graph.storage import scratch, write_scratch
 
 _ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_ROWS = 8, 4096, 16384
@@ -21,7 +22,29 @@ _MOST_PRODUCTS = 3 * 10**10  # rows x inputs x inputs, for their correlations
 _VALUE_BYTES = 2  # bfloat16: a float32's range, and more digits than any search needs
 
 
-class _Pile:
+@dataclass(frozen=True)
+class Window:
+    """Which patches of its input a convolution multiplies by its weight."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]
+    auto_pad: str
+    groups: int
+
+    def starts(self, axis: int, size: int) -> Array:
+        """Where each patch starts along a spatial axis; below 0 in the padding."""
+        stride, extent = self.strides[axis], self.dilations[axis] * (self.kernel[axis] - 1) + 1
+        before, after = self.pads[axis], self.pads[axis + len(self.kernel)]
+        if self.auto_pad.startswith("SAME"):
+            total = max(0, (math.ceil(size / stride) - 1) * stride + extent - size)
+            before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
+            after = total - before
+        return np.arange(-before, size + after - extent + 1, stride)
+
+
+class _RowFile:
     def __init__(self, layer: Layer) -> None:
         self.width = layer.groups * layer.fan_in
         self.wanted = min(max(_ROWS_PER_INPUT * layer.fan_in, _FEWEST_ROWS), _MOST_ROWS)
@@ -39,21 +62,21 @@ class Samples:
     def __init__(self, layers: Sequence[Layer], batches: int, limit: float, seed: int) -> None:
         self._batches, self._seed, self._begun = batches, seed, 0
         self._mask: Array | None = None
-        self._piles: defaultdict[str, dict[Window | None, _Pile]] = defaultdict(dict)
-        self._by_layer: dict[str, _Pile] = {}
+        self._files: defaultdict[str, dict[Window | None, _RowFile]] = defaultdict(dict)
+        self._by_layer: dict[str, _RowFile] = {}
         self._divisors: Mapping[str, Array] = {}
         for layer in layers:
             if layer.computes and layer.input is not None:
-                piles = self._piles[name_of(layer.input)]
-                self._by_layer[layer.key] = piles.setdefault(window_of(layer), _Pile(layer))
-        piles_made = set(self._by_layer.values())
-        total = sum(pile.wanted * pile.width for pile in piles_made) * _VALUE_BYTES
-        for pile in piles_made:
-            pile.wanted = int(pile.wanted * min(1, limit / total))
+                files = self._files[name_of(layer.input)]
+                self._by_layer[layer.key] = files.setdefault(window_of(layer), _RowFile(layer))
+        every_file = set(self._by_layer.values())
+        total = sum(file.wanted * file.width for file in every_file) * _VALUE_BYTES
+        for file in every_file:
+            file.wanted = int(file.wanted * min(1, limit / total))
 
     @property
     def names(self) -> list[str]:
-        return list(self._piles)
+        return list(self._files)
 
     def begin(self, batch: Batch) -> None:
         self._begun += 1
@@ -61,12 +84,12 @@ class Samples:
 
     def __call__(self, name: str, array: Array) -> None:
         random = np.random.default_rng([self._seed, self._begun, zlib.crc32(ascii(name).encode())])
-        for window, pile in self._piles[name].items():
-            count = math.ceil(pile.wanted * self._begun / self._batches) - pile.rows
+        for window, file in self._files[name].items():
+            count = math.ceil(file.wanted * self._begun / self._batches) - file.rows
             if count <= 0 or not array.size:
                 continue
             if window is None:
-                rows = without_padding(array, self._mask).reshape(-1, pile.width)
+                rows = without_padding(array, self._mask).reshape(-1, file.width)
                 if count < len(rows):
                     rows = rows[random.choice(len(rows), count, replace=False)]
             else:
@@ -74,16 +97,17 @@ class Samples:
             rows = np.ascontiguousarray(rows, np.float32)
             if not np.isfinite(rows).all():
                 rows = rows[np.isfinite(rows).all(1)]
+            # Ties go toward zero. NumPy's cast takes them to even, which changes written models.
             halves = ((rows.view(np.uint32) + 0x7FFF) >> 16).astype(np.uint16)
-            write_scratch(pile.path, [halves.tobytes()])
-            pile.rows += len(rows)
+            write_scratch(file.path, [halves.tobytes()])
+            file.rows += len(rows)
 
     def rows(self, layer: Layer, most: int | None = None) -> Array:
         """As [groups, rows, K], evenly thinned to `most`. The layer must have a `source`."""
-        pile = self._by_layer[layer.key]
-        halves = np.fromfile(pile.path, np.uint16).reshape(pile.rows, layer.groups, -1)
-        halves = halves[:: math.ceil(pile.rows / (most or pile.rows))].transpose(1, 0, 2)
-        rows = np.left_shift(halves, 16, dtype=np.uint32, order="C").view(np.float32)
+        file = self._by_layer[layer.key]
+        halves = np.fromfile(file.path, ml_dtypes.bfloat16).reshape(file.rows, layer.groups, -1)
+        halves = halves[:: math.ceil(file.rows / (most or file.rows))].transpose(1, 0, 2)
+        rows = halves.astype(np.float32, order="C")
         if (divisor := self._divisors.get(name_of(layer.input or layer.node))) is not None:
             rows *= layer.per_input(1 / divisor)[:, None]
         return rows
@@ -96,5 +120,40 @@ class Samples:
 
     def source(self, layer: Layer) -> object:
         """Equal for layers that share their rows, and None for one that has none."""
-        pile = self._by_layer.get(layer.key)
-        return (pile, layer.input) if pile and pile.rows else None
+        file = self._by_layer.get(layer.key)
+        return (file, layer.input) if file and file.rows else None
+
+
+def window_of(layer: Layer) -> Window | None:
+    if layer.kind != "conv":
+        return None
+    kernel, attributes = layer.shape[2:], layer.node.attributes
+    return Window(
+        kernel,
+        tuple(attributes.get_ints("strides", [1] * len(kernel))),
+        tuple(attributes.get_ints("dilations", [1] * len(kernel))),
+        tuple(attributes.get_ints("pads", [0] * 2 * len(kernel))),
+        attributes.get_string("auto_pad", "NOTSET"),
+        layer.groups,
+    )
+
+
+def sample_patches(array: Array, window: Window, count: int, random: np.random.Generator) -> Array:
+    """Up to `count` patches as rows, ordered by group, then kernel position, then channel."""
+    samples, channels, *sizes = array.shape
+    starts = [window.starts(axis, size) for axis, size in enumerate(sizes)]
+    grid = (samples, *map(len, starts))
+    count = min(count, math.prod(grid))
+    chosen = np.sort(random.choice(math.prod(grid), count, replace=False))
+    sample, *places = np.unravel_index(chosen, grid)
+    offsets = np.indices(window.kernel).reshape(len(sizes), -1)
+    flat = np.zeros((count, offsets.shape[1]), np.intp)
+    inside = np.ones(flat.shape, bool)
+    for axis, size in enumerate(sizes):
+        position = starts[axis][places[axis], None] + offsets[axis] * window.dilations[axis]
+        inside &= (position >= 0) & (position < size)
+        flat = flat * size + position.clip(0, size - 1)
+    patches = array.reshape(samples, channels, -1)[sample[:, None], :, flat]
+    patches[~inside] = 0
+    grouped = patches.reshape(count, offsets.shape[1], window.groups, channels // window.groups)
+    return grouped.transpose(0, 2, 1, 3).reshape(count, offsets.shape[1] * channels)

@@ -27,7 +27,7 @@ class Channels:
     count: int  # values in each
 
     @property
-    def reach(self) -> Array:
+    def absmax(self) -> Array:
         return np.maximum(np.maximum(self.high, -self.low), 0)
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.calibration import compiled
-from quantcli.graph.padding import without_padding
+from quantcli.graph.signature import without_padding
 from quantcli.numerics.histogram import bin_keys
 
 # A larger tensor gives the histogram every nth value, each counted n times.

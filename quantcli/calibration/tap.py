@@ -1,57 +1,28 @@
 """Run a model with a fixed set of its tensors exposed."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 
 from quantcli.arrays import Array
 from quantcli.calibration.expose import expose
 from quantcli.graph.edit import name_of
-from quantcli.graph.session import Session
+from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.ort.options import any_shape
 
 Callback: TypeAlias = Callable[[str, Array], object]
-Adjust: TypeAlias = Callable[[ort.SessionOptions], None]
-
-
-def _any_shape(options: ort.SessionOptions) -> None:
-    # The runtime would keep a memory plan for every shape that it meets.
-    options.enable_mem_pattern = False
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """Where a model runs. `label` names it in errors."""
-
-    label: str
-    provider: str = "cpu"
-    threads: int | None = None
-
-    def open(self, model: ir.Model, *changes: Adjust) -> Session:
-        def adjust(options: ort.SessionOptions) -> None:
-            for change in (_any_shape, *changes):
-                change(options)
-
-        return Session(model, self.label, self.provider, self.threads, adjust)
 
 
 class Tap:
     """Several threads may run one tap at once."""
 
-    def __init__(
-        self,
-        model: ir.Model,
-        names: Collection[str],
-        runtime: Runtime,
-        *changes: Adjust,
-    ) -> None:
+    def __init__(self, model: ir.Model, names: Collection[str], runtime: OnnxRuntime) -> None:
         self.names = frozenset(names)
         self._outputs = [name_of(value) for value in model.graph.outputs]
         exposed, self._carriers = expose(model, self.names)
-        self._session = runtime.open(exposed, *changes)
+        self._session = runtime.adjusted(any_shape).open(exposed)
 
     def run(self, feed: Mapping[str, Any], callback: Callback) -> dict[str, Any]:
         """Pass on the exposed tensors in graph order, and return the model's outputs by name."""

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from quantcli.graph.edit import all_values, is_constant, name_of
 from quantcli.graph.flow import around_convolutions, channel_axes, trailing_clamp
 from quantcli.graph.layers import Layer, may_be_float
-from quantcli.graph.operators import data_inputs, op_name, operator_of
+from quantcli.graph.operators import Trait, data_inputs, has, operator_of
 
 
 def watched_tensors(model: ir.Model, layers: list[Layer], every_operator: bool) -> list[str]:
@@ -35,7 +35,7 @@ def _rescalable(layers: list[Layer]) -> set[ir.Value]:
         if value is not None and value not in found:
             found.add(value)
             node = value.producer()
-            if node is not None and (operator_of(node).homogeneous or op_name(node) == "Mul"):
+            if node is not None and (operator_of(node).homogeneous or has(node, Trait.GATES)):
                 pending += data_inputs(node)
     return found
 

@@ -13,8 +13,8 @@ from enum import IntEnum
 import click
 
 from quantcli import __version__
-from quantcli.cli import bench, calibrate, compare, completion, inspect, merge, quantize
-from quantcli.cli.help import Program
+from quantcli.cli.commands import bench, calibrate, compare, completion, inspect, merge, quantize
+from quantcli.cli.parsing import Program
 from quantcli.cli.streams import announce, write_error
 from quantcli.errors import InputError, first_line
 
@@ -31,15 +31,7 @@ class Status(IntEnum):
 
 @click.group(
     cls=Program,
-    commands=[
-        quantize.quantize,
-        calibrate.calibrate,
-        compare.compare,
-        bench.bench,
-        inspect.inspect,
-        merge.merge,
-        completion.completion,
-    ],
+    commands=[quantize, calibrate, compare, bench, inspect, merge, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="quantcli quantize model.onnx --data samples/ -o model.int8.onnx",
 )

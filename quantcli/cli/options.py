@@ -5,8 +5,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from quantcli import config
-from quantcli.cli.help import Option
+from quantcli.cli.parsing import Option
+from quantcli.config import parts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,20 +59,20 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "range": _value("NAME=LOW:HIGH", "The bounds of a random input's values.", multiple=True),
     },
     "What to make": {
-        "mode": _choice(config.Mode, "{}. Default: static. The others need no data."),
-        "weights": _choice(config.WeightType, "{}. Implies --mode weights."),
+        "mode": _choice(parts.Mode, "{}. Default: static. The others need no data."),
+        "weights": _choice(parts.WeightType, "{}. Implies --mode weights."),
         "block-size": _value("N", "Weights that share a scale in --mode weights. Default: 32."),
-        "target": _choice(config.TargetName, "Default: ort-cpu. One of {}."),
-        "effort": _choice(config.Effort, "{}. Default: balanced."),
+        "target": _choice(parts.TargetName, "Default: ort-cpu. One of {}."),
+        "effort": _choice(parts.Effort, "{}. Default: balanced."),
         "placement": _choice(
-            config.Placement, "Integer kernels where they pay (auto, the default) or on all layers."
+            parts.Placement, "Integer kernels where they pay (auto, the default) or on all layers."
         ),
         "include": _value("REGEX", "Quantize only layers that match. Repeatable.", multiple=True),
         "exclude": _value("REGEX", "Leave layers that match in float. Repeatable.", multiple=True),
-        "without": _choice(config.Algorithm, "Turn off one of {}. Repeatable.", multiple=True),
+        "without": _choice(parts.Algorithm, "Turn off one of {}. Repeatable.", multiple=True),
     },
     "Ranges": {
-        "method": _choice(config.Method, "{}. Default: auto."),
+        "method": _choice(parts.Method, "{}. Default: auto."),
         "percentile": _value("P", "For --method percentile. Default: 99.999."),
         "averaging-constant": _value("C", "For --method moving-average. Default: 0.01."),
     },
@@ -104,6 +104,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "tokenizer": _path("FILE", "A Hugging Face tokenizer.json."),
         "column": _value("NAME", "The column to read; twice for sentence pairs.", multiple=True),
         "max-length": _value("N", "Cut each text to N tokens."),
+        "encoding": _value("NAME", "For files that are not UTF-8, -16, -32 or Windows-1252."),
     },
     "Running": {
         "threads": _value("N", "Threads for ONNX Runtime."),

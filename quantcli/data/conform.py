@@ -7,7 +7,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.errors import InputError, first_line
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 
 def conform(batch: object, ports: Sequence[Port], origin: str) -> dict[str, Array]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from quantcli.arrays import Batch
 from quantcli.data.conform import is_float
+from quantcli.graph.signature import named_role
 
 FEW_SAMPLES = 16
 
@@ -23,7 +24,7 @@ class Health:
             if isinstance(array, list) or not array.size or array.dtype.kind in "Oc":
                 continue
             samples = max(samples, len(array) if array.ndim > 1 else 1)
-            if is_float(array.dtype) and "mask" in name.lower():
+            if is_float(array.dtype) and named_role(name) == "mask":
                 continue  # additive masks are rightly constant, or infinite
             low, high = float(array.min()), float(array.max())
             if not (math.isfinite(low) and math.isfinite(high)):

@@ -16,8 +16,9 @@ from typing import IO, Any
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.data.reading import check_size, corrupt, refuse_lfs_pointer
+from quantcli.data.reading import check_size, corrupt
 from quantcli.errors import InputError, first_line
+from quantcli.files import refuse_lfs_pointer
 
 # NumPy parses a header as Python source, and zipfile lets its codecs' errors through.
 _DAMAGE = (

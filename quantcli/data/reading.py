@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from quantcli.config import Config
+from quantcli.config.parts import DataSettings
 from quantcli.errors import InputError
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 MAX_ARRAY_BYTES = 4 * 2**30  # held in memory at once; a mapped file may be any size
 
@@ -36,7 +36,7 @@ class Reading:
 
     model: ir.Model
     ports: list[Port]
-    config: Config
+    config: DataSettings
     model_folder: Path | None = None
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -117,11 +117,6 @@ def check_size(size: int, subject: object, mend: str) -> None:
             f"{subject}: needs {size / 2**30:,.1f} GiB of memory at once, over the limit of "
             f"{MAX_ARRAY_BYTES / 2**30:.0f} GiB. {mend}"
         )
-
-
-def refuse_lfs_pointer(path: Path, head: bytes) -> None:
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
 
 def corrupt(origin: object, cause: str) -> InputError:

@@ -13,7 +13,7 @@ from quantcli.data.conform import fits
 from quantcli.data.numpy_files import StoredArray
 from quantcli.data.reading import RawBatch, Reading, count_batches, fixed_batch
 from quantcli.errors import InputError
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 DEFAULT_BATCH = 32
 DEFAULT_BATCH_BYTES = 4 * 2**20

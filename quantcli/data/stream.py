@@ -10,18 +10,17 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
-from quantcli.config import Config
+from quantcli.config.parts import DataSettings
 from quantcli.data.conform import conform, listed, match_names, shape_label, shape_text
 from quantcli.data.discovery import discover
-from quantcli.data.filler import random_batches
 from quantcli.data.health import Health
-from quantcli.data.image_size import unusual_image_size
 from quantcli.data.loader import length, read_iterable, read_loader
 from quantcli.data.readers.arrays import read_alone
 from quantcli.data.reading import Reading, Source
+from quantcli.data.synthetic import random_batches, unusual_image_size
 from quantcli.errors import InputError
 from quantcli.files import PathLike
-from quantcli.graph.interface import input_ports
+from quantcli.graph.signature import input_ports
 
 Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Batch] | Batch
 
@@ -75,12 +74,8 @@ class BatchStream:
             self.warnings += health.warnings()
 
 
-def names_data(config: Config) -> bool:
-    return bool(config.data or config.loader or config.random)
-
-
 def open_batches(
-    data: Data | None, model: ir.Model, config: Config, model_path: PathLike | None = None
+    data: Data | None, model: ir.Model, config: DataSettings, model_path: PathLike | None = None
 ) -> BatchStream:
     """Paths, globs, "-" or batches; with none, `config.loader` or else `config.random`.
 

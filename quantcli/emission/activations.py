@@ -1,4 +1,4 @@
-"""Q/DQ pairs on activations. The dequantized tensor keeps the source tensor's name."""
+"""QDQ pairs on activations. The dequantized tensor keeps the source tensor's name."""
 
 import numpy as np
 import onnx_ir as ir

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from quantcli.algorithms.rounder import Rounded
 from quantcli.arrays import Array
 from quantcli.emission.products import replace_product
 from quantcli.graph.edit import Editor, name_of
@@ -12,9 +13,8 @@ from quantcli.graph.layers import Layer
 from quantcli.graph.operators import CONTRIB
 from quantcli.graph.prepare.opset import opset_of
 from quantcli.graph.storage import row_chunks, spill
-from quantcli.numerics.blocks import BITS, fits_half, pack_nibbles
+from quantcli.numerics.blocks import fits_half, pack_nibbles
 from quantcli.planning.plan import Choice
-from quantcli.rounding.rounded import Rounded
 
 _FLOAT = ir.DataType.FLOAT
 _ALLOW_ZERO_OPSET = 14
@@ -40,18 +40,18 @@ class BlockWriter:
         write(layer, choice, self._packed[rounded])
 
     def _pack(self, name: str, choice: Choice, rounded: Rounded) -> _Packed:
-        editor, bits = self._editor, BITS[choice.precision]
+        editor, bits = self._editor, choice.format.bits
         scale, zero = rounded.grid.scale[0].T, rounded.grid.zero[0].T
         filler = (0, 0), (0, -rounded.rows.shape.numpy()[1] % choice.block)
         rows = (np.pad(chunk, filler) for chunk in row_chunks(rounded.rows))
         buffers = ((pack_nibbles(chunk) if bits == 4 else chunk).data for chunk in rows)
         data = spill(buffers, ir.DataType.UINT8, (*scale.shape, choice.block * bits // 8))
         zeros: Array | None = None
-        if choice.precision in ("int4", "q4_1"):
-            zeros = pack_nibbles(zero.astype(np.uint8)) if choice.precision == "int4" else zero
+        if kind := choice.format.zero_points:
+            zeros = pack_nibbles(zero.astype(np.uint8)) if kind == "integer" else zero
         scale = scale.astype(np.float16) if fits_half(scale) else scale
         return _Packed(
-            editor.constant(f"{name}_{choice.precision}", data),
+            editor.constant(f"{name}_{choice.format.name}", data),
             editor.constant(f"{name}_scales", scale),
             None if zeros is None else editor.constant(f"{name}_zeros", zeros),
         )
@@ -70,7 +70,7 @@ class BlockWriter:
             f"{name_of(node.outputs[0])}_blocks",
             K=layer.fan_in,
             N=layer.outputs,
-            bits=BITS[choice.precision],
+            bits=choice.format.bits,
             block_size=choice.block,
             accuracy_level=_INT8_COMPUTE if choice.rounds_input else 0,
         )
@@ -98,14 +98,14 @@ class BlockWriter:
             flat = step("Reshape", rows, np.array([-1, width]))
             return step("Slice", flat, np.array([0]), np.array([count]), np.array([1]))
 
-        ids, bits = node.inputs[1], BITS[choice.precision]
+        ids, bits = node.inputs[1], choice.format.bits
         rows = step("Gather", packed.data, ids)
         rows = nibbles(rows) if bits == 4 else step("Cast", rows, to=_FLOAT)
         rows = step("Reshape", rows, np.array([-1, blocks, choice.block]))
         zeros: ir.Value | Array = np.array(1 << (bits - 1), np.float32)
         if packed.zeros is not None:
             zeros = step("Gather", packed.zeros, ids)
-            if choice.precision == "int4":
+            if choice.format.zero_points == "integer":
                 zeros = first(nibbles(zeros), blocks + blocks % 2, blocks)
             zeros = step("Reshape", zeros, np.array([-1, blocks, 1]))
         scales = step("Cast", step("Gather", packed.scales, ids), to=_FLOAT)

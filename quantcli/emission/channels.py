@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
+from quantcli.algorithms.rounder import Rounded
 from quantcli.emission.products import integer_product, replace_product
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
 from quantcli.planning.plan import Choice
 from quantcli.planning.target import Target
-from quantcli.rounding.rounded import Rounded
 
 _FLOAT = ir.DataType.FLOAT
 
@@ -73,7 +73,7 @@ class ChannelWriter:
 
         ONNX Runtime fails to load a MatMul that it runs in float if its DQ reads an outer graph's.
         """
-        return None if self._target.ort_cpu else layer.node.graph
+        return None if self._target.shares_constants else layer.node.graph
 
     def _scale(self, layer: Layer, choice: Choice, rounded: Rounded) -> ir.Value:
         scales = rounded.grid.scale.ravel()

@@ -2,17 +2,16 @@
 
 import numpy as np
 
+from quantcli.algorithms.rounder import Rounded, Rounder
 from quantcli.arrays import Array
-from quantcli.emission.barriers import may_become_gemm
 from quantcli.emission.blocks import BlockWriter
 from quantcli.emission.channels import ChannelWriter
 from quantcli.emission.halves import HalfWriter
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
-from quantcli.planning.plan import BLOCK_PRECISIONS, FLOAT_WEIGHTS, Choice, Plan
+from quantcli.numerics.formats import FP16
+from quantcli.planning.plan import Choice, Plan
 from quantcli.planning.target import Target
-from quantcli.rounding.rounded import Rounded
-from quantcli.rounding.rounder import Rounder
 
 _TOKEN_BIAS = 0.01  # of the smallest product
 _LARGEST_BIAS = 2**30  # half of int32; the products need the rest
@@ -27,11 +26,11 @@ class LayerWriter:
     def write(self, source: Layer, layer: Layer) -> None:
         """`layer` is the copy of `source` in the model that is being written."""
         choice = self._plan.layers[source.key]
-        if choice.precision == "fp16":
+        if choice.format is FP16:
             self._halves.write(layer)
-        if choice.precision in FLOAT_WEIGHTS:
+        if not choice.format.integer:
             return
-        static_input = source.input if choice.precision == "int8" else None
+        static_input = source.input if choice.format.static else None
         affine = self._plan.scales[name_of(static_input)].affine if static_input else None
         rounded = self._rounder.weight(source, choice, affine)
         bias = self._rounder.bias(source, rounded, affine)
@@ -42,11 +41,11 @@ class LayerWriter:
             layer.set_bias(self._editor, step * _TOKEN_BIAS, "bias")
         elif bias is not None and self._rounder.corrects_bias:
             layer.set_bias(self._editor, bias, "corrected")
-        if choice.precision in BLOCK_PRECISIONS:
+        if choice.format.blocked:
             self._blocks.write(layer, choice, rounded)
-        elif choice.precision == "int8-dynamic":
+        elif choice.format.ranges == "dynamic":
             self._channels.write_dynamic(layer, choice, rounded)
-        elif affine or not self._target.ort_cpu:
+        elif affine or not self._target.folds_constants:
             self._channels.write_dequantized(layer, choice, rounded)
         else:
             self._channels.write_stored(layer, choice, rounded)
@@ -56,12 +55,8 @@ class LayerWriter:
         return self._target.always_bias and layer.kind == "conv" and has_none
 
     def _needs_integer_bias(self, layer: Layer) -> bool:
-        """A float bias would keep a Gemm in float, also one that the runtime makes itself."""
-        if layer.node.op_type != "MatMul":
-            return self._target.integer_bias
-        if layer.name in self._plan.fused_biases:
-            return False
-        return self._target.ort_cpu and may_become_gemm(self._editor.model, layer.node)
+        fused = layer.name in self._plan.fused_biases
+        return not fused and self._target.integer_bias(self._editor.model, layer)
 
     def _write_integer_bias(
         self, layer: Layer, choice: Choice, rounded: Rounded, bias: Array, input_scale: float

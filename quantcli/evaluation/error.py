@@ -1,7 +1,6 @@
 """How far one model's outputs are from another's, gathered a batch at a time."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,12 +10,10 @@ from quantcli.arrays import Array, Batch
 from quantcli.errors import InputError, first_line
 from quantcli.evaluation.perplexity import Perplexity
 from quantcli.evaluation.tally import Tally
-from quantcli.graph.padding import padding_mask, without_padding
+from quantcli.graph.signature import padding_mask, returns_cache, without_padding
 from quantcli.record import Quality
 
 Metric: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
-
-_CACHE_NAME = re.compile(r"(present|past)s?(?![a-z])")
 
 
 class Comparison:
@@ -56,7 +53,7 @@ class Comparison:
         empty = {name: "it held no finite values" for name in self._tallies if name not in errors}
         # A key/value cache matters only through the answers that it later leads to.
         names = [*errors, *self._not_compared]
-        answers = [name for name in names if not _CACHE_NAME.match(name)] or names
+        answers = [name for name in names if not returns_cache(name)] or names
         judged = [name for name in answers if name in errors]
         # The distance between two class numbers says nothing, so scores speak where there are any.
         floats = [name for name in judged if not self._tallies[name].discrete] or judged

@@ -1,6 +1,6 @@
 """Hold measurements against the limits that the user set."""
 
-from quantcli.config import Config
+from quantcli.config.parts import GateSettings
 from quantcli.errors import InputError
 from quantcli.record import Gate, Quality, Size, Speed
 
@@ -8,7 +8,7 @@ _NO_DATA = "Give --data or --eval-data, so that the models can be run."
 
 
 def check_gates(
-    config: Config, quality: Quality | None, speed: Speed | None, size: Size | None
+    config: GateSettings, quality: Quality | None, speed: Speed | None, size: Size | None
 ) -> list[Gate]:
     """One entry for each gate that is set. A gate never passes for want of a measurement."""
     sqnr, agreement, metric = (

@@ -9,6 +9,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.errors import InputError, first_line
+from quantcli.files import read_text
 
 _FORMS = "Give a .npy file of integers, or text with one integer or one `file,label` a line."
 _INTEGER = re.compile(r"[+-]?\d{1,18}")
@@ -18,12 +19,12 @@ _STACK_ROW = re.compile(r"(.*)\[(\d+)\]")
 class Labels:
     """`sampled` says that the run reads only some of the data (--limit)."""
 
-    def __init__(self, path: Path, sampled: bool = False) -> None:
+    def __init__(self, path: Path, sampled: bool = False, encoding: str | None = None) -> None:
         self.path = path
         self._sampled = sampled
         try:
-            read = _read_array if path.suffix.lower() == ".npy" else _read_text
-            names, self._values = read(path)
+            is_array = path.suffix.lower() == ".npy"
+            names, self._values = _read_array(path) if is_array else _read_text(path, encoding)
         except OSError as error:
             raise InputError(f"{path}: cannot read ({error.strerror}). Check --labels.") from error
         except (ValueError, EOFError, csv.Error) as error:
@@ -80,9 +81,9 @@ def _read_array(path: Path) -> tuple[list[str], Array]:
     return [], array.astype(np.int64).ravel()
 
 
-def _read_text(path: Path) -> tuple[list[str], Array]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(file) if "".join(row).strip()]
+def _read_text(path: Path, encoding: str | None) -> tuple[list[str], Array]:
+    lines = csv.reader(read_text(path, encoding).splitlines())
+    rows = [[cell.strip() for cell in row] for row in lines if "".join(row).strip()]
     if len(rows) > 1 and not _INTEGER.fullmatch(rows[0][-1]):
         del rows[0]  # a header
     for row in rows:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from quantcli.arrays import Array, Batch
-from quantcli.graph.session import Session
 from quantcli.progress import Progress, silent
 from quantcli.record import Speed
+from quantcli.runtimes import Session
 
 _SECONDS = 1.0
 _MIN_PAIRS, _MAX_PAIRS = 3, 200

@@ -6,13 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
-from quantcli.evaluation.kernels import is_layer
 from quantcli.evaluation.tally import decibels
 from quantcli.graph.edit import name_of, producer
 from quantcli.graph.load import Source
-from quantcli.graph.padding import padding_mask, without_padding
-from quantcli.graph.session import Session
+from quantcli.graph.operators import Trait, has, is_layer
+from quantcli.graph.signature import padding_mask, without_padding
 from quantcli.record import LayerError
+from quantcli.runtimes import Runtime, Session
 
 _MASK_MAGNITUDE = 1e30  # attention masks would drown the signal
 _ROUNDING_NOISE = 1e-10  # -100 dB: what a different order of float additions leaves
@@ -20,11 +20,7 @@ _RUIN = 1e20
 
 
 def layer_errors(
-    reference: Source,
-    other: Source,
-    batches: Iterable[Batch],
-    provider: str = "cpu",
-    threads: int | None = None,
+    reference: Source, other: Source, batches: Iterable[Batch], runtime: Runtime
 ) -> list[LayerError]:
     """The nodes that add error, worst first.
 
@@ -33,8 +29,8 @@ def layer_errors(
     pairs = _shared_tensors(reference.model.graph, other.model.graph)
     if not pairs:
         return []
-    first = _session(reference, list(pairs), provider, threads)
-    second = _session(other, list(pairs.values()), provider, threads)
+    first = _session(reference, list(pairs), runtime)
+    second = _session(other, list(pairs.values()), runtime)
     energies: dict[ir.Value, Array] = {}
     for batch in batches:
         mask, wanted, found = padding_mask(batch), first.run(batch), second.run(batch)
@@ -75,14 +71,12 @@ def _as_read(value: ir.Value) -> ir.Value:
     return value
 
 
-def _session(
-    source: Source, shown: Sequence[ir.Value], provider: str, threads: int | None
-) -> Session:
+def _session(source: Source, shown: Sequence[ir.Value], runtime: Runtime) -> Session:
     outputs = source.model.graph.outputs
     added = [value for value in dict.fromkeys(shown) if not value.is_graph_output()]
     outputs.extend(added)
     try:
-        return Session(source.model, source.path, provider, threads)
+        return runtime.open(source.model)
     finally:
         for _ in added:
             outputs.pop()
@@ -108,7 +102,7 @@ def _entries(graph: ir.Graph, noise: dict[ir.Value, float]) -> Iterator[LayerErr
     for node in graph:
         before = max((carried.get(value, 0.0) for value in _reads(node)), default=0.0)
         for value in node.outputs:
-            if node.op_type not in ("Shape", "Size"):
+            if not has(node, Trait.READS_SHAPE):
                 carried[value] = noise.get(value, before)
             if value in noise and noise[value] - before > _ROUNDING_NOISE:
                 layer = _layer_behind(node, noise)

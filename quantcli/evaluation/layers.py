@@ -4,26 +4,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from quantcli.evaluation.kernels import INTEGER_KERNELS, Kernels
 from quantcli.graph.edit import name_of
-from quantcli.graph.operators import operator_of
+from quantcli.graph.operators import Trait, has, is_integer_kernel, operator_named, operator_of
 from quantcli.record import LayerInfo
-
-# Operators that come already quantized, and the input that holds the weight.
-_QUANTIZED = {
-    "ConvInteger": 1,
-    "DynamicQuantizeLSTM": 1,
-    "DynamicQuantizeMatMul": 1,
-    "GatherBlockQuantized": 0,
-    "MatMulInteger": 1,
-    "MatMulIntegerToFloat": 1,
-    "MatMulNBits": 1,
-    "QAttention": 1,
-    "QGemm": 3,
-    "QLinearConv": 3,
-    "QLinearMatMul": 3,
-}
-_DECODERS = ("Cast", "DequantizeLinear", "QuantizeLinear", "Identity", "Reshape", "Transpose")
+from quantcli.runtimes import Kernels
 
 
 @dataclass(frozen=True)
@@ -53,7 +37,7 @@ def trace_weight(value: ir.Value | None) -> Weight | None:
         if (tensor := stored_tensor(value)) is not None:
             return Weight(tensor, tuple(path))
         node = value.producer()
-        if node is None or not node.inputs or not (node.op_type in _DECODERS or _rescales(node)):
+        if node is None or not node.inputs or not (has(node, Trait.DECODES) or _rescales(node)):
             break
         value = node.inputs[0]
     return None
@@ -85,7 +69,7 @@ def describe_layers(model: ir.Model, kernels: Kernels | None) -> list[LayerInfo]
         names = map(name_of, weight.path), map(name_of, node.outputs)
         if kernels and (kernel := kernels.of(name_of(node), *names)):
             layer["kernel"] = kernel
-            layer["integer_kernel"] = kernel in INTEGER_KERNELS
+            layer["integer_kernel"] = is_integer_kernel(kernel)
         layers.append(layer)
     return layers
 
@@ -109,8 +93,8 @@ def _rescales(node: ir.Node) -> bool:
 
 
 def _weight_of(node: ir.Node) -> Weight | None:
-    places = [_QUANTIZED[node.op_type]] if node.op_type in _QUANTIZED else operator_of(node).weights
-    for place in places:
+    packed = operator_named(node.op_type).integer_weight
+    for place in operator_of(node).weights if packed is None else [packed]:
         weight = trace_weight(node.inputs[place]) if place < len(node.inputs) else None
         if weight and len(weight.tensor.shape) >= 2 and len(node.inputs) >= 2:
             dtype = weight.tensor.dtype
@@ -142,7 +126,7 @@ def _precision(node: ir.Node, weight: Weight) -> tuple[str, str]:
     source_op = source.op_type if source is not None else ""
     if "DynamicQuantize" in node.op_type + source_op:
         return f"int{bits}-dynamic", "activation ranges are found at run time"
-    if node.op_type in _QUANTIZED or (
+    if operator_named(node.op_type).integer_weight is not None or (
         source_op == "DequantizeLinear" and node.inputs[0] is not weight.path[-1]
     ):
         return f"int{bits}", "weights and input are quantized"

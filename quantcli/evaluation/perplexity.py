@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from quantcli.arrays import Array, Batch
-from quantcli.graph.padding import padding_mask
+from quantcli.graph.signature import padding_mask
 from quantcli.record import LanguageModel
 
 _MIN_VOCABULARY = 256

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from quantcli.evaluation.layers import stored_tensor, trace_weight, weight_count
 from quantcli.graph.edit import name_of
-from quantcli.graph.interface import Port, input_ports, output_ports
+from quantcli.graph.operators import Trait, has
+from quantcli.graph.signature import Port, ids_port, input_ports, output_ports
 from quantcli.record import PortInfo, Structure, WeightInfo
 
 _LARGEST = 10
@@ -43,10 +44,6 @@ def describe_structure(model: ir.Model) -> Structure:
     )
 
 
-def takes_text(inputs: list[Port]) -> bool:
-    return any(port.name == "input_ids" for port in inputs)
-
-
 def takes_images(inputs: list[Port]) -> bool:
     shape = inputs[0].shape if len(inputs) == 1 else None
     return shape is not None and len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3})
@@ -63,7 +60,7 @@ def _data_needed(inputs: list[Port]) -> list[str]:
             "Or a folder of images, with --preprocessor preprocessor_config.json or with --mean "
             "and --std as in training."
         )
-    if takes_text(inputs):
+    if ids_port(inputs):
         sentences.append("Or a text file, one sample a line, with --tokenizer tokenizer.json.")
     if any(port.sequence for port in inputs):
         sentences.append("A sequence needs --loader FILE.py:FUNCTION, which yields it as a list.")
@@ -121,6 +118,6 @@ def _parameters(value: ir.Value, tensor: ir.TensorProtocol) -> int:
     for node, index in value.uses():
         if node.op_type == "MatMulNBits":
             return weight_count(node, tensor) if index == 1 else tensor.size * (index == 5)
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and index > 0:
+        if has(node, Trait.QDQ) and index > 0:
             return 0
     return 0 if tensor.dtype == ir.DataType.INT64 else tensor.size

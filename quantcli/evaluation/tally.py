@@ -1,4 +1,7 @@
-"""Running sums of one tensor's signal and noise."""
+"""Running sums of one tensor's signal and noise, whole and in the parts that differ in scale.
+
+Where boxes lie beside scores, the energy of the whole is all the boxes', and hides ruined scores.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.evaluation.parts import scale_groups, slice_label
 from quantcli.record import OutputError, Part
 
 MAX_DECIBELS = 200.0
 _LARGEST = float(np.finfo(np.float32).max)
 # Sums are float64, so that squares neither overflow nor vanish; a chunk's copies stay in cache.
 _CHUNK_VALUES = 1 << 15
+_MIN_GAP = 8.0
+_MAX_CUTS = 2
+# The RMS of a few values is often near zero by chance: with n of them, a gap of g turns up about
+# once in g**n outputs. Below four values an index, the gap must be wider to be believed.
+_ODDS = _MIN_GAP**4
+_SILENT = float(np.finfo(np.float32).eps)  # of the loudest index's RMS
+_MAX_RUNS = 4
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -145,12 +154,35 @@ class Tally:
     def _parts(self) -> dict[int, list[Part]]:
         parts = {}
         for k, axis in self._axes.items():
-            if groups := scale_groups(axis.energy[0], axis.values):
+            if groups := _scale_groups(axis.energy[0], axis.values):
                 parts[k] = [
                     Part(
-                        label=slice_label(k, group),
+                        label=_slice_label(k, group),
                         sqnr=decibels(*axis.energy[:, group].sum(1).tolist()),
                     )
                     for group in groups
                 ]
         return parts
+
+
+def _scale_groups(energy: Array, values: int) -> list[Array]:
+    """The indices of each scale, from the energy of `values` values at each; [] if only one."""
+    rms = np.sqrt(energy)
+    audible = np.flatnonzero(rms > _SILENT * rms.max())
+    order = audible[np.argsort(rms[audible], kind="stable")]
+    gaps = rms[order[1:]] / rms[order[:-1]]
+    wide = np.flatnonzero(gaps >= max(_MIN_GAP, _ODDS ** (1 / values)))
+    if not len(wide):
+        return []
+    cuts = np.sort(wide[np.argsort(gaps[wide], kind="stable")][-_MAX_CUTS:]) + 1
+    return sorted((np.sort(group) for group in np.split(order, cuts)), key=lambda group: group[0])
+
+
+def _slice_label(axis: int, indices: Array) -> str:
+    """Sorted indices of an axis as a subscript: "[:, 4:84]", or "[:, (0, 2:5)]"."""
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+    words = [f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else f"{run[0]}" for run in runs[:_MAX_RUNS]]
+    if len(runs) > _MAX_RUNS:
+        words.append(f"... {len(indices)} in all")
+    subscript = words[0] if len(words) == 1 else f"({', '.join(words)})"
+    return f"[{':, ' * axis}{subscript}]"

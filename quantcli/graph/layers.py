@@ -17,14 +17,16 @@ from quantcli.graph.edit import (
     is_constant,
     name_of,
     other_input,
+    producer,
     sole_reader,
 )
 from quantcli.graph.operators import LayerKind, op_name, operator_of
-from quantcli.graph.roles import behind_transpose, lacks_kernel, role_of
 from quantcli.graph.storage import read_rows, row_chunks
 
+# A smaller constant under a Gather is a list of settings, not an embedding.
+_MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
 _PIECE_VALUES = 1 << 23
-_REACH, _SOURCE_NAME = "quantcli.reach", "quantcli.source_name"
+_ABSMAX, _SOURCE_NAME = "quantcli.absmax", "quantcli.source_name"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +63,12 @@ class Layer:
         return tuple(self.tensor.shape.numpy())
 
     @property
-    def reach(self) -> float:
+    def absmax(self) -> float:
         """The weight's largest magnitude; not finite if any value is not."""
-        if _REACH not in self.weight.meta:
+        if _ABSMAX not in self.weight.meta:
             ends = [(chunk.max(), -chunk.min()) for chunk in row_chunks(self.tensor)]
-            self.weight.meta[_REACH] = float(np.max(ends))
-        return self.weight.meta[_REACH]
+            self.weight.meta[_ABSMAX] = float(np.max(ends))
+        return self.weight.meta[_ABSMAX]
 
     @property
     def transposed(self) -> bool:
@@ -98,6 +100,11 @@ class Layer:
         return self.kind in ("conv", "linear")
 
     @property
+    def has_bias_input(self) -> bool:
+        """False for a MatMul, whose bias is an Add and whose input may have any rank."""
+        return operator_of(self.node).bias is not None
+
+    @property
     def channel_axis(self) -> int:
         """Where its input and output keep their channels."""
         return 1 if self.kind == "conv" else -1
@@ -115,7 +122,7 @@ class Layer:
         """The input that takes a constant for each output channel: its own, or an Add's."""
         if not self.computes:
             return None
-        if self.node.op_type != "MatMul":
+        if self.has_bias_input:
             own = self.node.inputs[2] if len(self.node.inputs) > 2 else None
             return (self.node, 2) if self._is_bias(own) else None
         add = sole_reader(self.node.outputs[0])
@@ -127,7 +134,7 @@ class Layer:
     @property
     def takes_bias(self) -> bool:
         """Whether its bias can change, or be added, with no further node."""
-        free = self.node.op_type in ("Conv", "Gemm") and not any(self.node.inputs[2:])
+        free = self.has_bias_input and not any(self.node.inputs[2:])
         return self.bias_use is not None or (self.computes and free)
 
     @property
@@ -215,16 +222,50 @@ def layers_of(node: ir.Node) -> Iterator[Layer]:
     operator, found = operator_of(node), 0
     for slot in operator.weights:
         read = node.inputs[slot] if slot < len(node.inputs) else None
-        weight = behind_transpose(read)
+        weight = _behind_transpose(read)
         tensor = weight.const_value if weight is not None else None
         if weight is None or tensor is None or not tensor.dtype.is_floating_point():
             continue
         shape = tuple(tensor.shape.numpy())
-        role = role_of(node, slot, shape if weight is read else shape[::-1])
+        role = _role_of(node, slot, shape if weight is read else shape[::-1])
         if role and tensor.size:
             kind, axis = role
-            if tensor.dtype != ir.DataType.FLOAT or (kind != "table" and lacks_kernel(node)):
+            if tensor.dtype != ir.DataType.FLOAT or (kind != "table" and _lacks_kernel(node)):
                 kind = "stored"
             key = f"{name_of(node)}:{slot}" if found else name_of(node)
             found += 1
             yield Layer(key, node, kind, slot, weight, axis if weight is read else 1 - axis)
+
+
+def _lacks_kernel(node: ir.Node) -> bool:
+    """Integer kernels need a computed input and, for a convolution, a constant bias."""
+    biases = node.inputs[2:] if operator_of(node).layer == "conv" else ()
+    computed_bias = any(bias is not None and not is_constant(bias) for bias in biases)
+    return computed_bias or is_constant(_behind_transpose(node.inputs[0]))
+
+
+def _behind_transpose(value: ir.Value | None) -> ir.Value | None:
+    transpose = producer(value, "Transpose")
+    if transpose is None or tuple(transpose.attributes.get_ints("perm", (1, 0))) != (1, 0):
+        return value
+    source = transpose.inputs[0]
+    tensor = source.const_value if source is not None else None
+    return source if tensor is not None and len(tensor.shape) == 2 else value
+
+
+def _role_of(node: ir.Node, slot: int, shape: tuple[int, ...]) -> tuple[LayerKind, int] | None:
+    """The kind of layer, and the axis of output channels in the weight as the node reads it."""
+    kind = operator_of(node).layer
+    if kind is None or len(shape) < 2:
+        return None
+    if kind == "table":
+        embeds = len(shape) == 2 and node.attributes.get_int("axis", 0) == 0
+        large = math.prod(shape) >= _MIN_TABLE_SIZE and shape[1] >= _MIN_TABLE_WIDTH
+        return (kind, 0) if embeds and large else None
+    if kind == "conv":
+        return kind, 0
+    if kind == "linear" and slot == 0:
+        return "stored", len(shape) - 2
+    if kind == "linear" and len(shape) == 2:
+        return kind, 0 if node.attributes.get_int("transB", 0) else 1
+    return "stored", operator_of(node).weight_axis % len(shape)

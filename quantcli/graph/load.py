@@ -1,22 +1,24 @@
 """Read a model file, and say clearly what is wrong with one that cannot be read."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from onnx.numpy_helper import from_array, to_array
 
 from quantcli.errors import InputError, first_line
-from quantcli.files import PathLike
+from quantcli.files import PathLike, refuse_lfs_pointer
 from quantcli.graph.protos import external_fields, from_proto, point_at, tensor_protos, to_proto
-from quantcli.graph.sparse import make_dense
 from quantcli.graph.storage import LARGE_BYTES, FileTensor, spill
 
 MAX_NESTING = 16
+_MAX_DENSE_BYTES = 1 << 30  # of a graph's sparse tensors together
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights outside
-_LFS_HEADER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def load_model(path: PathLike) -> Source:
     _check_nesting(path, proto.graph, 0)
     files, tensors = {path: None}, dict[str, FileTensor]()
     try:
-        make_dense(proto.graph)
+        _make_dense(proto.graph)
         for tensor in tensor_protos(proto):
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"tensor {tensor.name!r} has a negative dimension")
@@ -77,7 +79,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path}: no such file. Check the path to the model.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read ({error.strerror}). Check its access.") from error
-    _refuse_lfs_pointer(path, content[:64])
+    refuse_lfs_pointer(path, content[:64])
     try:
         proto = onnx.ModelProto.FromString(content)
     except DecodeError:
@@ -92,11 +94,6 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 def _root_cause(error: BaseException) -> BaseException:
     return error if error.__cause__ is None else _root_cause(error.__cause__)
-
-
-def _refuse_lfs_pointer(path: Path, head: bytes) -> None:
-    if head.startswith(_LFS_HEADER):
-        raise InputError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
 
 
 def _check_nesting(path: Path, graph: onnx.GraphProto, depth: int) -> None:
@@ -130,7 +127,7 @@ def _external(file: Path, offset: int, proto: onnx.TensorProto) -> FileTensor:
     tensor = FileTensor(file.resolve(), offset, ir.DataType(proto.data_type), proto.dims)
     if offset < 0 or offset + tensor.nbytes > file.stat().st_size:
         with file.open("rb") as stream:
-            _refuse_lfs_pointer(file, stream.read(64))
+            refuse_lfs_pointer(file, stream.read(64))
         raise InputError(f"{file}: truncated before tensor {proto.name!r}. Download it again.")
     return tensor
 
@@ -154,3 +151,25 @@ def _set_aside(proto: onnx.TensorProto, tensor: FileTensor, tensors: dict[str, F
     else:
         point_at(proto, str(len(tensors)), 0, tensor.nbytes)
         tensors[str(len(tensors))] = tensor
+
+
+def _make_dense(graph: onnx.GraphProto) -> None:
+    """Turn sparse initializers into plain ones, because onnx-ir would drop them."""
+    room = _MAX_DENSE_BYTES
+    for sparse in graph.sparse_initializer:
+        name, size = sparse.values.name, math.prod(sparse.dims)
+        if any(external_fields(part) is not None for part in (sparse.values, sparse.indices)):
+            raise ValueError(f"sparse tensor {name!r} has external data")
+        values, places = to_array(sparse.values), to_array(sparse.indices)
+        room -= size * values.itemsize
+        if room < 0:
+            raise ValueError(f"sparse tensors, up to {name!r}, are over 1 GB once dense")
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        flat = np.ravel_multi_index(tuple(places.T), dense.shape) if places.ndim == 2 else places
+        dense.flat[flat] = values
+        graph.initializer.append(from_array(dense, name))
+    del graph.sparse_initializer[:]
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _make_dense(attribute.g)

@@ -1,7 +1,8 @@
-"""What quantcli knows about each operator. A new operator is one row here."""
+"""What quantcli knows about each operator: a row, and the traits that many operators share."""
 
+import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import onnx_ir as ir
@@ -11,6 +12,19 @@ from quantcli.numerics.affine import UNBOUNDED, Range
 CONTRIB = "com.microsoft"
 # "stored" layers have no integer kernel: their weights are only stored small.
 LayerKind: TypeAlias = Literal["conv", "linear", "table", "stored"]
+
+
+class Trait(enum.Flag):
+    RANDOM = enum.auto()
+    CONTROL_FLOW = enum.auto()
+    GROWS = enum.auto()  # it can turn a few bytes into many
+    READS_SHAPE = enum.auto()  # and no values
+    KEEPS_VALUES = enum.auto()  # its outputs hold values of its first input, rearranged or picked
+    DECODES = enum.auto()  # it may lie between a stored weight and its layer
+    QDQ = enum.auto()
+    MAY_VANISH = enum.auto()  # it often changes nothing, and runtimes then remove it
+    GATES = enum.auto()  # scaling either input scales its output
+    JOINS_GEMM = enum.auto()  # ONNX Runtime fuses it into the Gemm before it, in float
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,10 @@ class Operator:
     bounded: bool = False  # its output has a range of its own, which some kernels insist on
     exact: tuple[int, ...] = ()  # inputs that must stay exact, as those that decide a shape
     ends_exact: bool = False  # its output is whole numbers that small errors seldom change
+    weight_axis: int = -1  # of the output channels, in a weight that is only stored
+    bias: int | None = None  # the input that takes a bias
+    integer_weight: int | None = None  # an integer kernel, and the input that holds its weight
+    traits: Trait = Trait(0)  # noqa: RUF009
 
 
 _ELEMENTWISE = Operator(keeps_channels=True)
@@ -36,21 +54,23 @@ _NORM = Operator(keeps_channels=True, gain_axis=-1)
 _BINARY = Operator(data=2, keeps_channels=True)
 _POOL = Operator(integer="computes", keeps_channels=True, spatial=True, homogeneous=True)
 _RESHAPE = Operator(integer="moves", exact=(1,))
+_RECURRENT = Operator("stored", (1, 2), weight_axis=1)
 _COUNTS = Operator(ends_exact=True)
+_INTEGER_KERNEL, _QLINEAR_KERNEL = Operator(integer_weight=1), Operator(integer_weight=3)
 
 OPERATORS: dict[str, Operator] = {
-    "Conv": Operator("conv", (1,)),
+    "Conv": Operator("conv", (1,), bias=2),
     "MatMul": Operator("linear", (1, 0), data=2),
-    "Gemm": Operator("linear", (1, 0), data=2),
+    "Gemm": Operator("linear", (1, 0), data=2, bias=2),
     "Gather": Operator("table", (0,), integer="moves"),
-    "ConvTranspose": Operator("stored", (1,)),
+    "ConvTranspose": Operator("stored", (1,), weight_axis=1),
     "Einsum": Operator("stored", (1, 0, 2), data=None),
-    "GRU": Operator("stored", (1, 2)),
-    "LSTM": Operator("stored", (1, 2)),
-    "RNN": Operator("stored", (1, 2)),
+    "GRU": _RECURRENT,
+    "LSTM": _RECURRENT,
+    "RNN": _RECURRENT,
     f"{CONTRIB}.Attention": Operator("stored", (1,)),
-    f"{CONTRIB}.EmbedLayerNormalization": Operator("stored", (2, 3)),
-    f"{CONTRIB}.FusedConv": Operator("stored", (1,)),
+    f"{CONTRIB}.EmbedLayerNormalization": Operator("stored", (2, 3), weight_axis=0),
+    f"{CONTRIB}.FusedConv": Operator("stored", (1,), weight_axis=0),
     f"{CONTRIB}.FusedGemm": Operator("stored", (1,)),
     f"{CONTRIB}.FusedMatMul": Operator("stored", (1,)),
     "Relu": Operator(integer="clamps", keeps_channels=True, homogeneous=True),
@@ -88,7 +108,6 @@ OPERATORS: dict[str, Operator] = {
     "Softmax": _ELEMENTWISE,
     "Div": _BINARY,
     "Sub": _BINARY,
-    "ReduceMean": Operator(),
     "Pow": Operator(exact=(1,)),
     "Pad": Operator(exact=(1,)),
     "ConstantOfShape": Operator(data=0, exact=(0,)),
@@ -106,8 +125,40 @@ OPERATORS: dict[str, Operator] = {
     "Shape": _COUNTS,
     "Size": _COUNTS,
     "TopK": Operator(exact=(1,), ends_exact=True),
+    "ConvInteger": _INTEGER_KERNEL,
+    "MatMulInteger": _INTEGER_KERNEL,
+    "QLinearConv": _QLINEAR_KERNEL,
+    "QLinearMatMul": _QLINEAR_KERNEL,
+    f"{CONTRIB}.DynamicQuantizeLSTM": _INTEGER_KERNEL,
+    f"{CONTRIB}.DynamicQuantizeMatMul": _INTEGER_KERNEL,
+    f"{CONTRIB}.GatherBlockQuantized": Operator(integer_weight=0),
+    f"{CONTRIB}.MatMulIntegerToFloat": _INTEGER_KERNEL,
+    f"{CONTRIB}.MatMulNBits": _INTEGER_KERNEL,
+    f"{CONTRIB}.QAttention": _INTEGER_KERNEL,
+    f"{CONTRIB}.QGemm": _QLINEAR_KERNEL,
+    f"{CONTRIB}.QLinearConvTranspose": _QLINEAR_KERNEL,
 }
+_LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Attention", "Gather", "Embed", "LSTM", "GRU", "RNN")
 _UNKNOWN = Operator()
+_TRAITS = {
+    Trait.RANDOM: "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform "
+    "RandomUniformLike",
+    Trait.CONTROL_FLOW: "If Loop Scan",
+    Trait.GROWS: "ConstantOfShape Expand OneHot Range Tile",
+    Trait.READS_SHAPE: "Shape Size",
+    Trait.KEEPS_VALUES: "Abs Cast CastLike Compress Expand Flatten Gather GatherElements GatherND "
+    "Identity Pad ReduceMax ReduceMin Relu Reshape Slice Split Squeeze Tile Transpose Unsqueeze",
+    Trait.DECODES: "Cast DequantizeLinear Identity QuantizeLinear Reshape Transpose",
+    Trait.QDQ: "DequantizeLinear QuantizeLinear",
+    Trait.MAY_VANISH: "Cast Dropout Identity",
+    Trait.GATES: "Mul",
+    Trait.JOINS_GEMM: "Elu HardSigmoid LeakyRelu Selu Sigmoid Softplus Softsign Sum Tanh "
+    "ThresholdedRelu Transpose",
+}
+for _trait, _names in _TRAITS.items():
+    for _name in _names.split():
+        _row = OPERATORS.get(_name, _UNKNOWN)
+        OPERATORS[_name] = replace(_row, traits=_row.traits | _trait)
 
 
 def op_name(node: ir.Node) -> str:
@@ -121,3 +172,23 @@ def operator_of(node: ir.Node) -> Operator:
 
 def data_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs[: operator_of(node).data] if value is not None]
+
+
+def operator_named(op_type: str) -> Operator:
+    """For graphs that other tools wrote, where an operator's domain may be either one."""
+    return OPERATORS.get(op_type) or OPERATORS.get(f"{CONTRIB}.{op_type}", _UNKNOWN)
+
+
+def has(node: ir.Node, traits: Trait) -> bool:
+    """Whether the node's operator has any of `traits`."""
+    return bool(operator_named(node.op_type).traits & traits)
+
+
+def is_layer(op: str) -> bool:
+    """Whether an operator, however it is fused or quantized, is a kind that has weights."""
+    return any(word in op for word in _LAYER_WORDS)
+
+
+def is_integer_kernel(op_type: str) -> bool:
+    """Whether it multiplies by a layer's weights while those are still integers."""
+    return bool(operator_named(op_type).integer_weight)  # input 0 is a table, only looked up

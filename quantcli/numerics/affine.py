@@ -61,7 +61,7 @@ def asymmetric(
 
 def symmetric(span: Range) -> Affine:
     """Signed 8 bits with a zero point of 0."""
-    reach = max(abs(span[0]), abs(span[1]))
+    absmax = max(abs(span[0]), abs(span[1]))
     return Affine(
-        float(np.float32((reach if reach >= _MIN_WIDTH else _EMPTY_WIDTH) / 127)), 0, "int8"
+        float(np.float32((absmax if absmax >= _MIN_WIDTH else _EMPTY_WIDTH) / 127)), 0, "int8"
     )

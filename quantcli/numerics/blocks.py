@@ -6,7 +6,9 @@ from quantcli.arrays import Array
 from quantcli.numerics.grid import Grid, reciprocal
 
 GGML_BLOCK = 32
-BITS = {"int4": 4, "q4_0": 4, "q4_1": 4, "q8_0": 8, "int8-block": 8}
+# Of the step that just covers a block. A smaller one clips the extremes and resolves the rest.
+_STEP_SHARES = (1.0, 0.96, 0.92, 0.88, 0.84, 0.78)
+_CACHE_VALUES = 1 << 17
 _SMALLEST_HALF = 2**-16  # below it, float16 keeps under 8 bits
 
 
@@ -32,6 +34,39 @@ def symmetric_grid(weight: Array, block: int) -> Grid:
     """8-bit blocks, centred on 128 as MatMulNBits stores them."""
     scale = np.abs(split_blocks(weight, block)).max(2) / np.float32(127)
     return Grid(scale, np.full_like(scale, 128), block, 1, 255)
+
+
+def searched_grid(weight: Array, block: int, importance: Array | None) -> Grid:
+    """4-bit blocks with the least squared error, each input weighed by its `importance`."""
+    blocks = split_blocks(np.ascontiguousarray(weight), block)[0]
+    emphasis = np.ones(weight.shape[:2], np.float32) if importance is None else importance
+    emphasis = split_blocks(emphasis[..., None].astype(np.float32), block)[0, :, :, 0]
+    step = max(1, _CACHE_VALUES // blocks[0].size)
+    found = [
+        _search(blocks[i : i + step], emphasis[i : i + step]) for i in range(0, len(blocks), step)
+    ]
+    scale, zero = (np.concatenate(part)[None] for part in zip(*found, strict=True))
+    return Grid(as_half(scale), zero, block, 0, 15)
+
+
+def _search(blocks: Array, emphasis: Array) -> tuple[Array, Array]:
+    """For each trial step: round, refit the scale by least squares, and keep the best."""
+    low, high = np.minimum(blocks.min(1), 0), np.maximum(blocks.max(1), 0)
+    weighted = blocks * emphasis[..., None]
+    best_scale, best_gain = (high - low) / 15, np.zeros_like(low)
+    best_zero = np.rint(-low * reciprocal(best_scale))
+    steps = np.empty_like(blocks)
+    for share in _STEP_SHARES:
+        inverse = reciprocal((high - low) * np.float32(share / 15))
+        zero = np.rint(7.5 - (low + high) / 2 * inverse).clip(0, 15)
+        np.rint(np.multiply(blocks, inverse[:, None], out=steps), out=steps)
+        np.minimum(np.maximum(steps, -zero[:, None], out=steps), 15 - zero[:, None], out=steps)
+        overlap = np.einsum("bkn,bkn->bn", steps, weighted)
+        scale = overlap * reciprocal(np.einsum("bkn,bk->bn", np.square(steps, out=steps), emphasis))
+        better = (gain := overlap * scale) > best_gain
+        for best, new in ((best_scale, scale), (best_zero, zero), (best_gain, gain)):
+            np.copyto(best, new, where=better)
+    return best_scale, best_zero
 
 
 def q8_0(weight: Array) -> tuple[Array, Grid]:
@@ -63,9 +98,6 @@ def q4_1(weight: Array) -> tuple[Array, Grid]:
     return _joined(integers, weight), Grid(
         scale[:, :, 0], -(low / scale)[:, :, 0], GGML_BLOCK, 0, 15
     )
-
-
-GGML = {"q4_0": q4_0, "q4_1": q4_1, "q8_0": q8_0}
 
 
 def pack_nibbles(integers: Array) -> Array:

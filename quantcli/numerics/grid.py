@@ -11,8 +11,9 @@ import numpy as np
 from quantcli.arrays import Array
 
 # How much of int8 a kernel can take. Without VNNI, x86 adds the uint8 x int8 products of two
-# neighbouring inputs in 16 bits, and 255 * 128 is the most that fits.
-Limit: TypeAlias = Literal["full", "pairs", "7-bit"]
+# neighbouring inputs in 16 bits, and 255 * 128 is the most that fits. "reduce_range" is the usual
+# cure, 7-bit weights. "pairs" limits only each pair's sum, which keeps more precision.
+Limit: TypeAlias = Literal["full", "pairs", "reduce_range"]
 PAIR_SUM = 128
 _SEVEN_BITS = 64
 
@@ -66,22 +67,22 @@ def reciprocal(scale: Array) -> Array:
 
 def channel_steps(weight: Array, limit: Limit) -> Array:
     """The smallest scale of each output channel that keeps its integers within `limit`."""
-    reach = _reach(weight)
-    if limit == "7-bit":
-        return reach / _SEVEN_BITS
+    absmax = _absmax(weight)
+    if limit == "reduce_range":
+        return absmax / _SEVEN_BITS
     if limit == "full" or weight.shape[1] < 2:
-        return reach / 127
+        return absmax / 127
     odd = weight[:, 1::2]
-    return np.maximum(reach / 127, _reach(weight[:, : 2 * odd.shape[1] : 2] + odd) / PAIR_SUM)
+    return np.maximum(absmax / 127, _absmax(weight[:, : 2 * odd.shape[1] : 2] + odd) / PAIR_SUM)
 
 
 def channel_grid(steps: Array, inputs: int, limit: Limit) -> Grid:
     """Symmetric int8 with one scale an output channel."""
     scale = np.where(steps > 1e-30, steps, steps.max() if steps.max() > 1e-30 else 1)
     scale = scale.astype(np.float32)
-    high = _SEVEN_BITS if limit == "7-bit" else 127
+    high = _SEVEN_BITS if limit == "reduce_range" else 127
     return Grid(scale, np.zeros_like(scale), inputs, -high, high, limit == "pairs")
 
 
-def _reach(weight: Array) -> Array:
+def _absmax(weight: Array) -> Array:
     return np.maximum(weight.max(1, keepdims=True), -weight.min(1, keepdims=True))

@@ -10,18 +10,18 @@ import numpy as np
 
 from quantcli.arrays import Array, Batch
 from quantcli.config import Config
-from quantcli.data.stream import Data, names_data, open_batches
+from quantcli.data.stream import Data, open_batches
 from quantcli.errors import InputError
 from quantcli.evaluation.latency import speedups, spread, time_runs
-from quantcli.evaluation.profile import operator_times
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
-from quantcli.graph.session import Session
 from quantcli.pipeline.compare import require_same_inputs
-from quantcli.pipeline.record import data_info, model_info, new_report
 from quantcli.progress import Progress, silent
 from quantcli.record import Benchmark, Report
+from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.ort.profile import operator_times
 
 _MAX_BATCHES = 16  # they are held in memory, so that reading them is not timed
 _PROFILED_RUNS = 3
@@ -50,7 +50,7 @@ def bench(
         raise InputError("No model to time. Give one or more .onnx files.")
     for source in sources[1:]:
         require_same_inputs(sources[0], source)
-    if data is None and not names_data(config):
+    if data is None and not config.names_data:
         config = replace(config, random=_MAX_BATCHES)
     data = config.data if data is None else data
     stream = open_batches(data, sources[0].model, config, sources[0].path)
@@ -60,7 +60,7 @@ def bench(
         copy.deepcopy(batch) for batch in islice(stream, min(_MAX_BATCHES, runs or _MAX_RUNS))
     ]
 
-    sessions = [Session(s.model, s.path, config.provider, config.threads) for s in sources]
+    sessions = [OnnxRuntime(s.path, config.provider, config.threads).open(s.model) for s in sources]
     limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
     times = time_runs(sessions, batches, warmup, *limits, progress)
     del sessions  # make room for the profiler's own
@@ -94,7 +94,7 @@ def _benchmark(
         throughput=1e3 * samples / float(times.sum()),
         speedup=speedup,
         operators=operator_times(
-            source.model, source.path, profiled, config.provider, config.threads
+            source.model, OnnxRuntime(source.path, config.provider, config.threads), profiled
         ),
     )
 

@@ -4,10 +4,12 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
+from quantcli.calibration.observe import Observe
 from quantcli.calibration.qcal import read_qcal
 from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import watched_tensors
 from quantcli.config import Config
+from quantcli.data.split import DataSplit
 from quantcli.data.stream import BatchStream
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Metric
@@ -15,28 +17,22 @@ from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
-from quantcli.numerics.blocks import GGML
-from quantcli.pipeline.observe import observe
-from quantcli.pipeline.recipe import Recipe
-from quantcli.pipeline.reserve import Reserve
-from quantcli.pipeline.search.equalize import equalized
-from quantcli.pipeline.search.guard import Goal
-from quantcli.pipeline.search.judge import Judge
-from quantcli.pipeline.search.steps import Outcome, Search
-from quantcli.pipeline.search.study import study
+from quantcli.numerics.formats import FORMATS
 from quantcli.planning.planner import Planner
 from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress
-from quantcli.record import Step
-
-NEEDS_DATA = "needs --data"
-_NEED_SAMPLES = ("equalization", "clipping", "gptq", "bias-correction", "guard")
+from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.search.allocator import Goal
+from quantcli.search.judge import Judge
+from quantcli.search.recipe import Recipe
+from quantcli.search.search import Outcome, Search, without_samples
+from quantcli.search.study import study
 
 
 @dataclass
 class Build:
     outcome: Outcome
-    reserve: Reserve
+    data_split: DataSplit
     saved: Statistics | None  # from --calibration
     learned: bool  # whether the stream's batches shaped the model
 
@@ -49,9 +45,15 @@ def build(
     sets_aside: bool,
     progress: Progress,
 ) -> Build:
-    static = config.effective_mode == "static" or any(
-        rule.precision == "int8" for rule in config.rules
+    precisions = config.precision, *(rule.precision for rule in config.rules)
+    static = any(FORMATS[name].static for name in precisions if name)
+    target, goal, observe = (
+        TARGETS[config.target],
+        Goal(config, config),
+        Observe(source.path, config),
     )
+    # An exact format leaves nothing to search for, unless a gate may raise some layers.
+    wants_search = config.effort != "fast" and (goal.is_gate or FORMATS[config.precision].tunable)
     saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
     if static and stream is None and saved is None:
         raise InputError(
@@ -60,33 +62,28 @@ def build(
             "dynamic or --mode weights, which need no data."
         )
     folds = config.effective_mode != "weights" and "folding" not in config.without
-    model = prepare(source, folds)
-    searches = stream is not None and _searches(config)
-    reserve = Reserve(sets_aside, config.sample_limit * 1e6 / 4 if searches else 0)
+    model = prepare(source, OnnxRuntime(source.path).evaluate, folds)
+    searches = stream is not None and wants_search
+    data_split = DataSplit(sets_aside, config.sample_limit * 1e6 / 4 if searches else 0)
     label = "Reading" if searches else "Calibrating"
     batches = () if stream is None else progress(stream, label, stream.total)
     tensors = saved.tensors if saved else None
-    names = watched_tensors(model, find_layers(model), TARGETS[config.target].every_operator)
+    names = watched_tensors(model, find_layers(model), target.every_operator)
     if searches:
-        passing = reserve.passing(batches)
-        studied = study(model, names, passing, reserve, tensors, source.path, config, progress)
-        judge = Judge(source, [entry.batch for entry in studied.judged], config, metric)
-        recipe = Recipe(Planner(model, studied.tensors, config))
-        return Build(Search(recipe, studied, judge, progress).run(), reserve, saved, True)
-    calibrating, observes = reserve.calibration_batches(batches), static and saved is None
+        passing = data_split.passing(batches)
+        studied = study(model, names, passing, data_split, tensors, observe, goal.is_gate, progress)
+        runtime = target.runtime(source.path, config.threads)
+        runtime = runtime.without_saturation() if target.needs_vnni else runtime
+        judge = Judge(source.model, [entry.batch for entry in studied.judged], runtime, metric)
+        search = Search(config, goal, studied, judge, progress)
+        return Build(search.run(Planner(model, studied.tensors, config)), data_split, saved, True)
+    calibrating, observes = data_split.calibration_batches(batches), static and saved is None
     if observes:
-        tensors = observe(model, names, calibrating, source.path, config, by_channel=False)
+        tensors = observe(model, names, calibrating, by_channel=False)
     deque(calibrating, maxlen=0)
     recipe = Recipe(Planner(model, tensors or {}, config))
-    outcome = _without_samples(recipe, config) if _searches(config) else Outcome(recipe)
-    return Build(outcome, reserve, saved, observes)
-
-
-def _searches(config: Config) -> bool:
-    """An exact format leaves nothing to search for, unless a gate may raise some layers."""
-    return config.effort != "fast" and (
-        Goal(config).is_gate or config.weights not in (*GGML, "fp16")
-    )
+    outcome = without_samples(recipe, config) if wants_search else Outcome(recipe)
+    return Build(outcome, data_split, saved, observes)
 
 
 def _saved_statistics(source: Source, path: Path) -> Statistics:
@@ -97,15 +94,3 @@ def _saved_statistics(source: Source, path: Path) -> Statistics:
             "calibrate` on this one."
         )
     return statistics
-
-
-def _without_samples(recipe: Recipe, config: Config) -> Outcome:
-    steps = [Step(name=name, outcome="skipped", detail=NEEDS_DATA) for name in _NEED_SAMPLES]
-    if config.method != "auto" or "equalization" in config.without or not config.calibration:
-        return Outcome(recipe, steps)
-    candidate, groups = equalized(recipe, {})
-    if not groups:
-        return Outcome(recipe, steps)
-    detail = f"{groups} group(s) of tensors rescaled; unchecked without --data"
-    steps[0] = Step(name="equalization", outcome="kept", detail=detail)
-    return Outcome(candidate, steps)

@@ -3,8 +3,11 @@
 from contextlib import closing
 from pathlib import Path
 
+from quantcli.calibration.checkpoint import Checkpoint, checkpoint_path
+from quantcli.calibration.observe import feed_observer
 from quantcli.calibration.observer import Observer
 from quantcli.calibration.qcal import write_qcal
+from quantcli.calibration.shard import Shard
 from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import named_channel_axes, watched_tensors
 from quantcli.config import Config
@@ -16,14 +19,12 @@ from quantcli.graph.flow import around_convolutions
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
-from quantcli.pipeline.checkpoint import Checkpoint, checkpoint_path
-from quantcli.pipeline.describe import describe_tensors, unseen_warnings
-from quantcli.pipeline.observe import feed_observer
-from quantcli.pipeline.record import data_info, model_info, new_report, statistics_data_info
-from quantcli.pipeline.shard import Shard
 from quantcli.progress import Progress, silent
 from quantcli.record import Report
+from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
+from quantcli.report.describe import describe_tensors, unseen_warnings
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.ort import OnnxRuntime
 
 
 def calibrate(
@@ -42,7 +43,9 @@ def calibrate(
     stream = open_batches(config.data if data is None else data, source.model, config, source.path)
     check_outputs([output, saved, *paths], [*source.files, *stream.files])
     identity = fingerprint(source.model)
-    prepared = prepare(source, fold="folding" not in config.without)
+    prepared = prepare(
+        source, OnnxRuntime(source.path).evaluate, fold="folding" not in config.without
+    )
     layers = find_layers(prepared)
     names = watched_tensors(prepared, layers, every_operator=True)
     observer, shard = Observer(named_channel_axes(layers)), Shard(config.shard)

@@ -1,31 +1,28 @@
 """Judge one model against another, whoever made them."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
+from quantcli.data.user_code import function_file
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Comparison
 from quantcli.evaluation.gates import check_gates
-from quantcli.evaluation.kernels import fused_kernels
 from quantcli.evaluation.latency import measure_speed
 from quantcli.evaluation.layer_errors import layer_errors
 from quantcli.evaluation.layers import describe_layers
+from quantcli.evaluation.measure import not_compared, open_labels, open_metric, run_both
 from quantcli.files import PathLike, check_outputs
-from quantcli.graph.interface import input_ports, output_ports
 from quantcli.graph.load import Source, load_model
-from quantcli.graph.session import Session
-from quantcli.pipeline.measure import (
-    measuring_inputs,
-    not_compared,
-    open_labels,
-    open_metric,
-    run_both,
-)
-from quantcli.pipeline.record import data_info, model_info, new_report
+from quantcli.graph.signature import input_ports, output_ports
 from quantcli.progress import Progress, silent
-from quantcli.record import LayerError, LayerInfo, Report, Size
+from quantcli.record import LayerError, LayerInfo, Report, Size, is_float_layer
+from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.text import exclude_flag
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.ort import OnnxRuntime
 
 _SAMPLES_INSIDE = 2  # of each kept batch: every layer's output is in memory at once
 
@@ -49,8 +46,9 @@ def compare(
     check_outputs(paths, [*first.files, *second.files, *stream.files, *measuring_inputs(config)])
 
     comparison = Comparison(open_metric(config))
-    kernels = fused_kernels(second.model, second.path, config.provider, config.threads)
-    sessions = Session(first.model, first.path, config.provider, config.threads), kernels.session
+    runtime = OnnxRuntime(second.path, config.provider, config.threads)
+    kernels = runtime.kernels(second.model)
+    sessions = replace(runtime, label=first.path).open(first.model), kernels.session
     batches = progress(stream, "Comparing", stream.total)
     quality, kept = run_both(sessions, batches, comparison, open_labels(config), stream.origins)
 
@@ -70,7 +68,7 @@ def compare(
     del sessions, kernels  # make room for the pair that looks inside
     small = progress([_shortened(batch, first) for batch in kept], "Tracing error", len(kept))
     try:
-        report["layer_errors"] = layer_errors(first, second, small, config.provider, config.threads)
+        report["layer_errors"] = layer_errors(first, second, small, runtime)
     except InputError as error:
         report["warnings"].append(f"Error could not be traced to layers. {error}")
     report["advice"] = _advice(report.get("layer_errors", []), report["layers"])
@@ -110,7 +108,7 @@ def _shortened(batch: Batch, source: Source) -> Batch:
 
 
 def _advice(errors: list[LayerError], layers: list[LayerInfo]) -> list[str]:
-    quantized = {layer["name"] for layer in layers if not layer["precision"].startswith("float")}
+    quantized = {layer["name"] for layer in layers if not is_float_layer(layer)}
     worst = next((row for row in errors if row["name"] in quantized), None)
     if worst is None:
         return []
@@ -119,3 +117,9 @@ def _advice(errors: list[LayerError], layers: list[LayerInfo]) -> list[str]:
         f"the outputs may or may not feel. To try it in float, quantize with "
         f"{exclude_flag(worst['name'])}"
     ]
+
+
+def measuring_inputs(config: Config) -> list[Path]:
+    """Files that a run reads, and so must not write."""
+    metric = [function_file(config.metric)] if config.metric else []
+    return metric + ([Path(config.labels)] if config.labels else [])

@@ -6,16 +6,16 @@ from pathlib import Path
 from quantcli.calibration.qcal import is_qcal, read_qcal
 from quantcli.config import Config
 from quantcli.errors import InputError
-from quantcli.evaluation.kernels import fused_kernels
 from quantcli.evaluation.layers import describe_layers
-from quantcli.evaluation.structure import describe_structure, takes_images, takes_text
+from quantcli.evaluation.structure import describe_structure, takes_images
 from quantcli.files import PathLike, check_outputs
-from quantcli.graph.interface import input_ports
 from quantcli.graph.load import Source, load_model
-from quantcli.pipeline.describe import describe_tensors
-from quantcli.pipeline.record import model_info, new_report, statistics_data_info
-from quantcli.record import LayerInfo, Report, StatisticsInfo
+from quantcli.graph.signature import ids_port, input_ports
+from quantcli.record import LayerInfo, Report, StatisticsInfo, falls_back_to_float, is_float_layer
+from quantcli.report.common import model_info, new_report, statistics_data_info
+from quantcli.report.describe import describe_tensors
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.ort import OnnxRuntime
 
 
 def inspect(path: PathLike, config: Config | None = None) -> Report:
@@ -50,18 +50,13 @@ def _add_model(report: Report, source: Source, config: Config) -> None:
     report["model"] = model_info(source)
     report["structure"] = describe_structure(source.model)
     try:
-        kernels = fused_kernels(source.model, source.path, config.provider, config.threads)
+        kernels = OnnxRuntime(source.path, config.provider, config.threads).kernels(source.model)
         report["kernels"] = kernels.counts
     except InputError as error:  # a model that does not load is the one most worth a look
         kernels = None
         report["warnings"].append(str(error))
     report["layers"] = layers = describe_layers(source.model, kernels)
-    unfused = [
-        layer["name"]
-        for layer in layers
-        if layer["precision"] == "int8" and layer.get("integer_kernel") is False
-    ]
-    if unfused:
+    if unfused := [layer["name"] for layer in layers if falls_back_to_float(layer)]:
         report["warnings"].append(
             f"{len(unfused)} layer(s) with quantized weights and input run in float in ONNX "
             f"Runtime, and gain no speed there. The first is {unfused[0]}."
@@ -72,11 +67,11 @@ def _add_model(report: Report, source: Source, config: Config) -> None:
 def _command_to_try(source: Source, layers: list[LayerInfo]) -> str:
     inputs, model = input_ports(source.model), shlex.quote(str(source.path))
     data = "--data samples/"
-    if takes_text(inputs):
+    if ids_port(inputs):
         data = "--data samples.txt --tokenizer tokenizer.json"
     elif takes_images(inputs):
         data = "--data images/"
-    if any(not layer["precision"].startswith("float") for layer in layers):
+    if any(not is_float_layer(layer) for layer in layers):
         return f"quantcli compare FLOAT.onnx {model} {data}"
     output = shlex.quote(f"{source.path.stem}.int8.onnx")
     return f"quantcli quantize {model} {data} -o {output}"

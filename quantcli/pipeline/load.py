@@ -10,16 +10,15 @@ import onnxruntime as ort
 
 from quantcli import __version__
 from quantcli.config import Config
-from quantcli.data.stream import names_data
 from quantcli.errors import InputError
+from quantcli.evaluation.measure import open_metric
 from quantcli.files import PathLike
 from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
-from quantcli.graph.session import open_runtime
 from quantcli.pipeline.build import build
-from quantcli.pipeline.measure import open_metric
 from quantcli.pipeline.quantize import input_files, open_data
 from quantcli.progress import silent
+from quantcli.runtimes.ort.session import open_runtime
 
 
 def load(
@@ -42,7 +41,7 @@ def load(
     def start(model: ir.Model | Path) -> ort.InferenceSession:
         return open_runtime(model, str(path), options, config.provider)
 
-    if not (config.mode or config.weights or config.calibration or names_data(config)):
+    if not (config.mode or config.weights or config.calibration or config.names_data):
         if config.rules or config.include or config.exclude:
             raise InputError(
                 f"{path}: the config chooses layers but no format. Set `weights` or `mode`."
@@ -69,7 +68,7 @@ def _convert(path: Path, config: Config) -> ir.Model:
 
 def _key(path: Path, config: Config) -> str:
     """By content, so that a model replaced under the same name is never taken for the old one."""
-    stream = open_data(load_model(path), None, config) if names_data(config) else None
+    stream = open_data(load_model(path), None, config) if config.names_data else None
     files = input_files(model_files(path), [stream] if stream else [], config)
     digest = hashlib.sha256(json.dumps([__version__, config.settings()], sort_keys=True).encode())
     for file in filter(Path.is_file, files):

@@ -6,26 +6,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from quantcli.config import Config
-from quantcli.data.stream import BatchStream, Data, names_data, open_batches
+from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
+from quantcli.evaluation.check import EvalSet, check
 from quantcli.evaluation.error import Metric
 from quantcli.evaluation.gates import check_gates
+from quantcli.evaluation.measure import open_labels, open_metric
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.edit import name_of
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.save import save_model
-from quantcli.graph.session import require_provider
 from quantcli.graph.storage import scratch
+from quantcli.numerics.formats import FLOAT32
 from quantcli.pipeline.build import Build, build
-from quantcli.pipeline.check import Verdict, check
-from quantcli.pipeline.describe import gap_warnings
-from quantcli.pipeline.measure import measuring_inputs, open_labels, open_metric
-from quantcli.pipeline.quantize_record import add_check, add_plan, describe_data
-from quantcli.pipeline.recipe import Recipe
-from quantcli.pipeline.record import model_info, new_report
+from quantcli.pipeline.compare import measuring_inputs
+from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress, silent
-from quantcli.record import EvaluationSource, Report
+from quantcli.record import DataInfo, EvaluationSource, Report
+from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
+from quantcli.report.describe import gap_warnings
+from quantcli.report.quantization import add_check, add_plan
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.ort.session import require_provider
+from quantcli.search.recipe import Recipe
 
 
 def quantize(
@@ -55,18 +58,26 @@ def quantize(
     built = build(source, stream, config, metric, evaluation is None, progress)
     _require_finite_ranges(built.outcome.recipe, source.path)
     quantized = built.outcome.recipe.build(progress)
-    verdict, origin = _verdict(built, evaluation, metric, config)
+    eval_set, origin = _eval_set(built, evaluation, metric, config)
     with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
         save_model(quantized, Path(folder) / output.name)
-        checked = check(source, Path(folder) / output.name, verdict, config, progress)
+        checked = check(
+            source,
+            Path(folder) / output.name,
+            eval_set,
+            TARGETS[config.target],
+            config.threads,
+            config,
+            progress,
+        )
 
     report = new_report("quantize", config)
     report["model"] = model_info(source)
-    report["data"] = describe_data(built, stream, evaluation, checked.batches, origin)
+    report["data"] = _describe_data(built, stream, evaluation, checked.batches, origin)
     report["warnings"] += [text for opened in streams for text in opened.warnings]
     report["warnings"] += gap_warnings(built.saved) if built.saved else []
-    add_plan(report, built.outcome, checked)
-    add_check(report, checked, config)
+    add_plan(report, built.outcome, checked, config)
+    add_check(report, built.outcome, checked, config)
     wanted = report["passed"] or config.keep_failed
     report["output"] = str(output) if wanted else None
     if wanted:
@@ -76,7 +87,7 @@ def quantize(
 
 
 def open_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:
-    if data is None and not names_data(config):
+    if data is None and not config.names_data:
         return None
     return open_batches(config.data if data is None else data, source.model, config, source.path)
 
@@ -101,8 +112,8 @@ def _open_eval_data(source: Source, data: Data | None, config: Config) -> BatchS
 
 
 def _require_finite_ranges(recipe: Recipe, path: Path) -> None:
-    """Or ruined data would give the float model back, which passes every accuracy gate."""
-    if any(choice.precision != "float32" for choice in recipe.plan.layers.values()):
+    """With no finite range nothing is quantized, and the float model would pass every gate."""
+    if any(choice.format is not FLOAT32 for choice in recipe.plan.layers.values()):
         return
     for name in (name_of(layer.input) for layer in recipe.planner.layers if layer.input):
         tensor = recipe.planner.statistics.get(name)
@@ -113,17 +124,45 @@ def _require_finite_ranges(recipe: Recipe, path: Path) -> None:
             )
 
 
-def _verdict(
+def _eval_set(
     built: Build, evaluation: BatchStream | None, metric: Metric | None, config: Config
-) -> tuple[Verdict | None, EvaluationSource]:
+) -> tuple[EvalSet | None, EvaluationSource]:
     if evaluation is not None:
         labels = open_labels(replace(config, limit=None))
-        verdict = Verdict(evaluation, evaluation.total, metric, labels, evaluation.origins)
-        return verdict, "eval-data"
-    batches = built.reserve.set_aside or built.reserve.kept
+        eval_set = EvalSet(evaluation, evaluation.total, metric, labels, evaluation.origins)
+        return eval_set, "eval-data"
+    batches = built.data_split.set_aside or built.data_split.kept
     if not batches:
         return None, "none"
-    verdict = Verdict((entry.batch.load() for entry in batches), len(batches), metric)
-    if built.reserve.set_aside:
-        return verdict, "set-aside"
-    return verdict, "calibration" if built.learned else "data"
+    eval_set = EvalSet((entry.batch.load() for entry in batches), len(batches), metric)
+    if built.data_split.set_aside:
+        return eval_set, "set-aside"
+    return eval_set, "calibration" if built.learned else "data"
+
+
+def _describe_data(
+    built: Build,
+    stream: BatchStream | None,
+    evaluation: BatchStream | None,
+    evaluated: int,
+    origin: EvaluationSource,
+) -> DataInfo:
+    info = data_info(
+        stream or evaluation,
+        built.data_split.calibrating if built.learned else 0,
+        evaluated,
+        origin,
+    )
+    if stream and evaluation:
+        info["skipped"] += evaluation.skipped
+    if built.saved:
+        saved = statistics_data_info(built.saved)
+        info["calibration_batches"], info["shapes"] = saved["calibration_batches"], saved["shapes"]
+        info["random"] |= saved["random"]
+        digests = {digest for _, digest in built.saved.batches}
+        if origin == "set-aside" and any(x.digest in digests for x in built.data_split.set_aside):
+            info["notes"].append(
+                "The verdict's batches also set ranges in the --calibration file. For a verdict "
+                "on unseen data, give --eval-data."
+            )
+    return info

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config import Precision
 from quantcli.graph.edit import name_of, rank
 from quantcli.graph.flow import integer_results
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import data_inputs
+from quantcli.numerics.formats import Format
 
 _INTEGER_PRODUCT = 0.5
 # A depthwise convolution is bound by memory, in float and in integers.
@@ -40,19 +40,19 @@ class Costs:
             return self.size(integer_results(layer.node)[0]) * layer.fan_in
         return self.size(layer.input) * layer.outputs
 
-    def layer(self, layer: Layer, precision: Precision) -> float:
+    def layer(self, layer: Layer, format: Format) -> float:
         products = self.products(layer)
-        if precision not in ("int8", "int8-dynamic"):
+        if not format.ranges:
             return products * (_DEPTHWISE_FLOAT if layer.depthwise else 1)
         products_cost = products * (_DEPTHWISE_INTEGER if layer.depthwise else _INTEGER_PRODUCT)
         if layer.kind == "conv":
             return products_cost + products / layer.fan_in * _REQUANTIZE
-        per_value = _QUANTIZE_ROW + (_FIND_RANGE if precision == "int8-dynamic" else 0)
+        per_value = _QUANTIZE_ROW + (0 if format.static else _FIND_RANGE)
         return products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
 
     def fusing_bias_pays(self, layer: Layer) -> bool:
         """A MatMul's bias is an Add of its own, and fusing it takes one more small node."""
-        becomes_gemm = layer.node.op_type == "Gemm" or rank(layer.node.outputs[0]) == 2
+        becomes_gemm = layer.has_bias_input or rank(layer.node.outputs[0]) == 2
         separate = layer.kind == "linear" and layer.bias_use is not None and not becomes_gemm
         return separate and self.products(layer) / layer.fan_in * _ADD_BIAS > _EXTRA_NODE
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
 from quantcli.graph.flow import integer_results
-from quantcli.graph.operators import data_inputs
+from quantcli.graph.operators import Trait, data_inputs, has, operator_of
 from quantcli.planning.costs import Costs
 
 _INTEGER, _FLOAT = "integer", "float"
@@ -33,7 +33,7 @@ def place(
     for node, (in_float, on_integers) in prices.items():
         edges[_INTEGER, node] += in_float
         edges[node, _FLOAT] += on_integers
-        for value in data_inputs(node)[: 1 if node.op_type == "Conv" else None]:
+        for value in data_inputs(node)[: 1 if operator_of(node).layer == "conv" else None]:
             # One Q serves every integer reader.
             edges[node, value] = math.inf
             edges[value, makers.get(value, _FLOAT)] = costs.conversion(value)
@@ -42,7 +42,7 @@ def place(
         sides += [
             r if r in prices else _FLOAT
             for r in value.consumers()
-            if r not in readers and r.op_type != "Shape"
+            if r not in readers and not has(r, Trait.READS_SHAPE)
         ]
         for side in sides:
             edges[node, side] += costs.conversion(value)

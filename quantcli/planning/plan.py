@@ -3,24 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from quantcli.config import Precision
 from quantcli.numerics.affine import Affine
-from quantcli.numerics.grid import Limit
-
-BLOCK_PRECISIONS = ("int8-block", "int4", "q4_0", "q4_1", "q8_0")
-INTEGER_INPUTS = ("int8", "int8-dynamic")
-FLOAT_WEIGHTS = ("float32", "fp16")
+from quantcli.numerics.formats import Scheme
 
 
-@dataclass(frozen=True)
-class Choice:
-    """How one layer is stored and computed."""
+@dataclass(frozen=True, kw_only=True)
+class Choice(Scheme):
+    """How one layer is stored and computed, and why."""
 
-    precision: Precision
     reason: str
-    limit: Limit = "full"
-    per_channel: bool = True
-    block: int = 32
     rounds_input: bool = True  # on MatMulNBits: to 8 bits, as it runs
     pinned: bool = False  # by the user or by necessity: no search may change it
 

@@ -8,17 +8,18 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config import Config, Precision
+from quantcli.config.parts import QuantizationSettings
 from quantcli.graph.edit import name_of
 from quantcli.graph.flow import connectors, exact_nodes, integer_results
-from quantcli.graph.interface import has_cache
 from quantcli.graph.layers import Layer, find_layers
 from quantcli.graph.operators import data_inputs
+from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
+from quantcli.numerics.formats import FLOAT32, INT8_WEIGHTS, Q8_0, ChannelFormat, Format
 from quantcli.planning.choices import at_precision, first_choice, left_alone
 from quantcli.planning.costs import Costs
 from quantcli.planning.placement import place
-from quantcli.planning.plan import INTEGER_INPUTS, Choice, Plan, Wiring
+from quantcli.planning.plan import Choice, Plan, Wiring
 from quantcli.planning.scales import Scales
 from quantcli.planning.targets import TARGETS
 
@@ -27,14 +28,17 @@ _DOES_NOT_PAY = "an integer kernel would not pay for its conversions: stored in 
 
 class Planner:
     def __init__(
-        self, model: ir.Model, statistics: Mapping[str, TensorStatistics], config: Config
+        self,
+        model: ir.Model,
+        statistics: Mapping[str, TensorStatistics],
+        config: QuantizationSettings,
     ) -> None:
-        self.model, self.statistics, self.config = model, statistics, config
+        self.model, self.statistics, self._config = model, statistics, config
         self.target = TARGETS[config.target]
         self.layers = find_layers(model)
         self.scales = Scales(model, self.layers, statistics, config, self.target)
         self.costs = Costs(statistics)
-        self._weighs_costs = self.target.ort_cpu and config.placement == "auto"
+        self._weighs_costs = self.target.has_costs and config.placement == "auto"
         self.sharers: defaultdict[ir.Value, list[Layer]] = defaultdict(list)
         for layer in self.layers:
             self.sharers[layer.weight].append(layer)
@@ -56,9 +60,9 @@ class Planner:
         choices = {**self._choices, **(moves or {})}
         nodes, cost = self._place(choices)
         for layer in self.layers:
-            if choices[layer.key].precision == "int8" and layer.node not in nodes:
+            if choices[layer.key].format.static and layer.node not in nodes:
                 choices[layer.key] = self.moved(
-                    choices[layer.key], layer, "int8-weights", _DOES_NOT_PAY
+                    choices[layer.key], layer, INT8_WEIGHTS, _DOES_NOT_PAY
                 )
         self._match_sharers(choices)
         wiring = Wiring()
@@ -70,7 +74,7 @@ class Planner:
 
     def alone(self, layer: Layer, choice: Choice, clips: Mapping[str, Range]) -> Plan:
         """A plan that quantizes one layer, and only the tensors that it reads and writes."""
-        if choice.precision != "int8":
+        if not choice.format.static:
             return Plan({layer.key: choice}, Wiring(), {})
         whole = self.target.wire(self.model, [layer.node], self.scales.has_range)
         results = integer_results(layer.node)
@@ -81,30 +85,33 @@ class Planner:
         )
         return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips))
 
-    def moved(self, choice: Choice, layer: Layer, precision: Precision, reason: str) -> Choice:
-        return at_precision(choice, layer, precision, self.target, reason)
+    def with_model(self, model: ir.Model, statistics: Mapping[str, TensorStatistics]) -> "Planner":
+        return Planner(model, statistics, self._config)
+
+    def moved(self, choice: Choice, layer: Layer, format: Format, reason: str) -> Choice:
+        return at_precision(choice, layer, format, self.target, reason)
 
     def _choose(self, layer: Layer, exact: bool) -> Choice:
         tied = len({other.kind == "table" for other in self.sharers[layer.weight]}) > 1
-        choice = first_choice(layer, self.config, self.target, tied)
-        if exact and choice.precision != "float32":
+        choice = first_choice(layer, self._config, self.target, tied)
+        if exact and choice.format is not FLOAT32:
             return left_alone("its result decides a shape, and must stay exact")
-        if choice.precision == "q8_0" and not has_cache(self.model):
+        if choice.format is Q8_0 and not has_cache(input_ports(self.model)):
             # Rounding the input would cause most of the error, and saves little on long inputs.
             return replace(choice, rounds_input=False)
-        if choice.precision != "int8":
+        if not choice.format.static:
             return choice
-        writes = layer.kind == "conv" and (self.target.ort_cpu or self.target.every_operator)
+        writes = layer.kind == "conv" and self.target.quantizes_outputs
         for value in (layer.input, *(integer_results(layer.node) if writes else ())):
             if value is None:
-                return self.moved(choice, layer, "int8-weights", "it has no activation input")
+                return self.moved(choice, layer, INT8_WEIGHTS, "it has no activation input")
             if self.scales.has_range(value):
                 continue
             tensor = self.statistics.get(name_of(value))
             if tensor is None or not tensor.count:
                 return left_alone(f"calibration never saw a finite value of {name_of(value)!r}")
             reason = f"{name_of(value)!r} holds mask values or infinities: stored in 8 bits"
-            return self.moved(choice, layer, "int8-weights", reason)
+            return self.moved(choice, layer, INT8_WEIGHTS, reason)
         return choice
 
     def _place(self, choices: Mapping[str, Choice]) -> tuple[set[ir.Node], float]:
@@ -113,15 +120,15 @@ class Planner:
         readers, cost = set(), 0.0
         for layer in self.layers:
             choice = choices[layer.key]
-            in_float, chosen = (self.costs.layer(layer, p) for p in ("float32", choice.precision))
+            in_float, chosen = (self.costs.layer(layer, p) for p in (FLOAT32, choice.format))
             forced = choice.pinned or not self._weighs_costs or not in_float
-            if choice.precision == "int8" and layer.kind == "conv":
+            if choice.format.static and layer.kind == "conv":
                 prices[layer.node] = (math.inf if forced else in_float, chosen)
-            elif choice.precision == "int8" and (forced or chosen < in_float):
+            elif choice.format.static and (forced or chosen < in_float):
                 readers.add(layer.node)
                 cost += chosen
             else:
-                cost += in_float if choice.precision == "int8" else chosen
+                cost += in_float if choice.format.static else chosen
         if not prices:
             return readers, cost
         for node in self._connectors:
@@ -130,11 +137,11 @@ class Planner:
         return integer | readers, cost + price
 
     def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
-        """`--placement all` keeps to plain Q/DQ."""
+        """`--placement all` keeps to plain QDQ."""
         return frozenset(
             layer.name
             for layer in self.layers
-            if self._weighs_costs and choices[layer.key].precision == "int8"
+            if self._weighs_costs and choices[layer.key].format.static
             if self.costs.fusing_bias_pays(layer)
         )
 
@@ -142,7 +149,9 @@ class Planner:
         """Give a shared weight one limit, so that it is stored once."""
         for layers in self.sharers.values():
             limits = {choices[layer.key].limit for layer in layers}
-            strictest = next(limit for limit in ("7-bit", "pairs", "full") if limit in limits)
+            strictest = next(
+                limit for limit in ("reduce_range", "pairs", "full") if limit in limits
+            )
             for layer in layers:
-                if choices[layer.key].precision in (*INTEGER_INPUTS, "int8-weights"):
+                if isinstance(choices[layer.key].format, ChannelFormat):
                     choices[layer.key] = replace(choices[layer.key], limit=strictest)

@@ -5,9 +5,9 @@ from itertools import product
 
 import onnx_ir as ir
 
-from quantcli.calibration.methods import auto_method, choose_range
+from quantcli.calibration.ranges import auto_method, choose_range
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config import Config, Method
+from quantcli.config.parts import Method, QuantizationSettings
 from quantcli.graph.edit import all_values, is_constant, name_of
 from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
 from quantcli.graph.layers import Layer
@@ -23,7 +23,7 @@ class Scales:
         model: ir.Model,
         layers: list[Layer],
         statistics: Mapping[str, TensorStatistics],
-        config: Config,
+        config: QuantizationSettings,
         target: Target,
     ) -> None:
         self._statistics, self._config, self._target = statistics, config, target
@@ -48,6 +48,9 @@ class Scales:
 
     def is_set_by_rule(self, name: str) -> bool:
         return name in self._forced or name in self._methods
+
+    def is_automatic(self, name: str) -> bool:
+        return self._config.method == "auto" and not self.is_set_by_rule(name)
 
     def of(self, wiring: Wiring, clips: Mapping[str, Range]) -> dict[str, Scale]:
         """`clips` holds ranges that a search chose."""

@@ -1,4 +1,4 @@
-"""Where Q/DQ pairs go, given the nodes that run on integers."""
+"""Where QDQ pairs go, given the nodes that run on integers."""
 
 from collections.abc import Callable, Iterable, Sequence
 

@@ -9,8 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from quantcli.config import Config
-from quantcli.record import Report
-from quantcli.report import json_view, rankings, tables, text, verdict
+from quantcli.record import Report, falls_back_to_float, is_float_layer
+from quantcli.report import json_view, tables, text, verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")
@@ -33,8 +33,8 @@ def render(report: Report) -> str:
         *tables.structure(report),
         tables.outputs(report),
         tables.not_compared(report),
-        rankings.sensitive_layers(report),
-        rankings.layer_errors(report),
+        tables.sensitive_layers(report),
+        tables.layer_errors(report),
         tables.steps(report),
     ]
     after = [tables.shapes(report), tables.skipped(report), tables.kernels(report)]
@@ -42,7 +42,8 @@ def render(report: Report) -> str:
         report=report,
         text=text,
         verdict=verdict,
-        is_float=tables.is_float,
+        is_float=is_float_layer,
+        falls_back_to_float=falls_back_to_float,
         tables_before=list(filter(None, before)),
         tables_after=list(filter(None, after)),
         layers_at_first=_LAYERS_AT_FIRST,

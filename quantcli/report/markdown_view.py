@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from quantcli.record import Report
-from quantcli.report import rankings, tables, verdict
+from quantcli.report import tables, verdict
 from quantcli.report.tables import Column, Table
 from quantcli.report.text import printable, shorten
 
@@ -55,8 +55,8 @@ def _details(report: Report) -> list[Table]:
     return [
         tables.outputs(report),
         tables.not_compared(report),
-        rankings.sensitive_layers(report),
-        rankings.layer_errors(report),
+        tables.sensitive_layers(report),
+        tables.layer_errors(report),
         tables.steps(report),
         tables.float_layers(report),
         *tables.operator_times(report),

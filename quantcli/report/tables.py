@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from quantcli.record import LayerInfo, Report
+from quantcli.record import Report, is_float_layer
 from quantcli.report import text
 
 
@@ -12,6 +12,10 @@ class Column(NamedTuple):
     title: str
     # A name comes from the user's files; a flag is there to be copied; a tag is one of few words.
     kind: Literal["text", "name", "number", "flag", "tag"] = "text"
+
+
+_RANKED = 10
+_EXCLUDE = Column("To leave it in float", "flag")
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,6 @@ def numbers(*titles: str) -> list[Column]:
 def relative(values: Sequence[float]) -> list[float]:
     largest = max(values, default=0)
     return [max(value, 0) / largest if largest > 0 else 0 for value in values]
-
-
-def is_float(layer: LayerInfo) -> bool:
-    return layer["precision"] in ("float32", "float16")
 
 
 def outputs(report: Report) -> Table:
@@ -90,7 +90,7 @@ def layers(report: Report) -> Table:
 
 def float_layers(report: Report) -> Table:
     columns = [Column("Layer", "name"), Column("Op", "name"), Column("Reason")]
-    left = sorted(filter(is_float, report.get("layers", [])), key=lambda x: -x["parameters"])
+    left = sorted(filter(is_float_layer, report.get("layers", [])), key=lambda x: -x["parameters"])
     return Table("Left in float", columns, [[x["name"], x["op"], x["reason"]] for x in left])
 
 
@@ -198,3 +198,59 @@ def _shape(shape: Sequence[int | str | None] | None) -> str:
     if shape is None:
         return "unknown"
     return " x ".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def sensitive_layers(report: Report) -> Table:
+    measured = [layer for layer in report.get("layers", []) if layer.get("sensitivity") is not None]
+    measured.sort(key=lambda layer: layer["sensitivity"])
+    # Layers' rounding errors are nearly independent, so their energies add. A float layer has none.
+    noises = [0 if is_float_layer(x) else 10 ** (-x["sensitivity"] / 10) for x in measured]
+    total = sum(noises) or 1
+    columns = [
+        Column("Layer", "name"),
+        Column("Precision", "tag"),
+        *numbers("Parameters", "SQNR alone", "Share of error"),
+        _EXCLUDE,
+    ]
+    # What can still be excluded comes first, however many worse layers are in float already.
+    worst = sorted(zip(measured, noises, strict=True), key=lambda x: is_float_layer(x[0]))[:_RANKED]
+    rows = [
+        [
+            layer["name"],
+            layer["precision"],
+            f"{layer['parameters']:,}",
+            text.decibels(layer["sensitivity"]),
+            "" if is_float_layer(layer) else f"{noise / total:.1%}",
+            "" if is_float_layer(layer) else text.exclude_flag(layer["name"]),
+        ]
+        for layer, noise in worst
+    ]
+    note = (
+        "The outputs' SQNR with only this layer quantized. Exclude from the top: removing half of "
+        "the error gains about 3 dB."
+    )
+    return Table("Sensitive layers", columns, rows, note, relative([noise for _, noise in worst]))
+
+
+def layer_errors(report: Report) -> Table:
+    worst = report.get("layer_errors", [])[:_RANKED]
+    quantized = {layer["name"] for layer in report.get("layers", []) if not is_float_layer(layer)}
+    columns = [
+        Column("Node", "name"),
+        Column("Op", "name"),
+        *numbers("SQNR in", "SQNR out"),
+        _EXCLUDE,
+    ]
+    rows = [
+        [
+            error["name"],
+            error["op"],
+            "exact" if error["input_sqnr"] is None else text.decibels(error["input_sqnr"]),
+            text.decibels(error["sqnr"]),
+            text.exclude_flag(error["name"]) if error["name"] in quantized else "",
+        ]
+        for error in worst
+    ]
+    note = "Tensors that both models compute, by the noise that each node adds."
+    bars = relative([error["added_noise"] for error in worst])
+    return Table("Where error enters", columns, rows, note, bars)

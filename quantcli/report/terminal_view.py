@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from quantcli.record import Report
-from quantcli.report import rankings, tables, verdict
+from quantcli.report import tables, verdict
 from quantcli.report.tables import Table
 from quantcli.report.text import printable, shorten
 
@@ -49,12 +49,12 @@ def _tables(report: Report) -> list[Table]:
     """Tables are for results that are tables, and for the way out of a missed gate."""
     match report["command"]:
         case "quantize" if not report["passed"]:
-            return [rankings.sensitive_layers(report) or rankings.layer_errors(report)]
+            return [tables.sensitive_layers(report) or tables.layer_errors(report)]
         case "compare":
             return [
                 tables.outputs(report),
                 tables.not_compared(report),
-                rankings.layer_errors(report),
+                tables.layer_errors(report),
             ]
         case "bench":
             return [tables.latency(report), *tables.operator_times(report)]

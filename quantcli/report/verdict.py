@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quantcli.record import DataInfo, Gate, LayerInfo, Quality, Report
+from quantcli.record import DataInfo, Gate, LayerInfo, Quality, Report, is_float_layer
 from quantcli.report import text
 
 _RANDOM_RANGES = (
@@ -150,7 +150,7 @@ def _quality(quality: Quality) -> Iterator[Figure]:
 
 def _layers(layers: list[LayerInfo]) -> Figure:
     counts = Counter(layer["precision"] for layer in layers)
-    quantized = len(layers) - counts["float32"] - counts["float16"]
+    quantized = len(layers) - sum(map(is_float_layer, layers))
     detail = ", ".join(f"{count} {precision}" for precision, count in counts.most_common())
     if quantized and any("integer_kernel" in layer for layer in layers):
         integer = sum(layer.get("integer_kernel", False) for layer in layers)

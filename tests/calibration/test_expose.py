@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from quantcli import Monitor
-from quantcli.calibration.limited import LimitedTap
-from quantcli.calibration.tap import Runtime
+from quantcli.calibration.segmented import LimitedTap
 from quantcli.graph.edit import all_values
+from quantcli.runtimes.ort import OnnxRuntime
 from tests.graphs import build, prepared, run, saved
 
 X = np.arange(1, 7, dtype=np.float32).reshape(3, 2)
@@ -114,7 +114,7 @@ def test_subgraphs_nest():
 
 def test_subgraphs_run_in_segments_too():
     model, seen = prepared(build(LOOP)), defaultdict(list)
-    tap = LimitedTap(model, [v.name for v in all_values(model)], Runtime("loop"), limit=1)
+    tap = LimitedTap(model, [v.name for v in all_values(model)], OnnxRuntime("loop"), limit=1)
     tap.run({"x": X, "n": np.array(2)}, lambda name, array: seen[name].append(array))
     np.testing.assert_array_equal(seen["repeat/body/d"], [2 * X, 3 * X])
     np.testing.assert_array_equal(seen["y"], [3 * X])

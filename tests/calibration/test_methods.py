@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from quantcli import Config
-from quantcli.calibration.methods import METHODS, choose_range
+from quantcli.calibration.ranges import METHODS, choose_range
 from tests.calibration.builders import observed
 
 RNG = np.random.default_rng(0)

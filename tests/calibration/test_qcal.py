@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from quantcli import Config, InputError
-from quantcli.calibration.methods import METHODS
 from quantcli.calibration.qcal import MAGIC, is_qcal, read_qcal, write_qcal
-from quantcli.pipeline.describe import describe_tensors
+from quantcli.calibration.ranges import METHODS
+from quantcli.report.describe import describe_tensors
 from tests.calibration.builders import assert_same, random_statistics
 
 FORMAT_1 = Path(__file__).with_name("format1.qcal")

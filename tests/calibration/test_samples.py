@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from quantcli.calibration.patches import sample_patches, window_of
-from quantcli.calibration.samples import Samples
+from quantcli.calibration.samples import Samples, sample_patches, window_of
 from quantcli.graph.layers import find_layers
 from tests.graphs import build, prepared, session, weight
 

@@ -4,8 +4,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from quantcli.calibration.limited import LimitedTap, open_tap
-from quantcli.calibration.tap import Runtime, Tap
+from quantcli.calibration.segmented import LimitedTap, open_tap
+from quantcli.calibration.tap import Tap
+from quantcli.runtimes.ort import OnnxRuntime
 from tests.graphs import build, prepared, weight
 
 LAYERS, WIDTH, LIMIT = 64, 16, 20_000
@@ -39,7 +40,7 @@ def peak_bytes(tap, rows):
 
 @pytest.mark.parametrize("limit", [None, 1e-6, 1000])
 def test_every_tensor_comes_once_with_the_same_values(chain, limit):
-    runtime = Runtime("chain", threads=1)
+    runtime = OnnxRuntime("chain", threads=1)
     found = tensors(open_tap(chain, NAMES, runtime, limit), 50)
     wanted = tensors(Tap(chain, NAMES, runtime), 50)
     assert [name for name, _ in found] == NAMES
@@ -47,7 +48,7 @@ def test_every_tensor_comes_once_with_the_same_values(chain, limit):
 
 
 def test_the_limit_holds_as_batches_grow(chain):
-    runtime = Runtime("chain", threads=1)
+    runtime = OnnxRuntime("chain", threads=1)
     assert peak_bytes(Tap(chain, NAMES, runtime), 100) > 2 * LIMIT
     tap = LimitedTap(chain, NAMES, runtime, LIMIT)
     assert peak_bytes(LimitedTap(chain, NAMES, runtime, 1e9), 100) > LIMIT
@@ -55,6 +56,6 @@ def test_the_limit_holds_as_batches_grow(chain):
 
 
 def test_even_with_no_limit_the_tensors_are_not_all_alive_together(chain):
-    runtime = Runtime("chain", threads=1)
+    runtime = OnnxRuntime("chain", threads=1)
     whole = peak_bytes(Tap(chain, NAMES, runtime), 100)
     assert peak_bytes(open_tap(chain, NAMES, runtime, None), 100) < whole

@@ -4,7 +4,7 @@ import operator
 import numpy as np
 import pytest
 
-from quantcli.calibration.digest import batch_digest
+from quantcli.data.split import batch_digest
 from tests.calibration.builders import assert_same, observed, random_statistics
 
 

@@ -1,5 +1,5 @@
+from quantcli.algorithms.equalization.groups import find_groups
 from quantcli.calibration.watched import named_channel_axes, watched_tensors
-from quantcli.equalization.groups import find_groups
 from quantcli.graph.layers import find_layers
 from tests.graphs import build, prepared
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from quantcli.data.conform import conform
 from quantcli.errors import InputError
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 from tests.data.builders import quick
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from quantcli.errors import InputError
-from quantcli.graph.session import Session
+from quantcli.runtimes.ort import OnnxRuntime
 from tests.data.builders import graph, read
 
 TABLE = np.ones((5, 2), np.float32)
@@ -10,7 +10,10 @@ TABLE = np.ones((5, 2), np.float32)
 
 def drawn(model, name, **options):
     """An input's values over many batches, each of which the runtime accepted."""
-    session, batches = Session(model, "model", threads=1), read(None, model, random=30, **options)
+    session, batches = (
+        OnnxRuntime("model", threads=1).open(model),
+        read(None, model, random=30, **options),
+    )
     for batch in batches:
         session.run(batch)
     return np.array([batch[name] for batch in batches])

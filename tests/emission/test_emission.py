@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.graph.awkward import CASES
-from tests.graphs import build, operators, quantized
+from tests.graphs import build, on_integers, operators
 
 
 def test_a_convolution_worked_by_hand():
@@ -13,7 +13,7 @@ def test_a_convolution_worked_by_hand():
         w=np.float32([[1.27, -0.5], [0.1, 0.254]]).reshape(2, 2, 1, 1), b=np.float32([1, -0.1]),
     )  # fmt: skip
     data = [{"x": np.float32([2, -0.55]).reshape(1, 2, 1, 1)}]
-    result = quantized(model, data, method="minmax", target="ort-vnni")
+    result = on_integers(model, data, method="minmax", target="ort-vnni")
     stored = result.stored
     assert (stored["x_scale"], stored["x_zero"]) == (pytest.approx(0.01), 55)
     assert stored["w_int8"].ravel().tolist() == [127, -50, 50, 127]
@@ -26,7 +26,7 @@ def test_a_convolution_worked_by_hand():
 
 @pytest.mark.parametrize("name", ["a residual sum", "split and join", "a channel shuffle"])
 def test_tensors_stay_integers_between_convolutions(name):
-    kernels = quantized(CASES[name].model).kernels
+    kernels = on_integers(CASES[name].model).kernels
     assert kernels["QuantizeLinear"] == kernels["DequantizeLinear"] == 1
 
 
@@ -42,12 +42,12 @@ def test_tensors_stay_integers_between_convolutions(name):
     ],
 )
 def test_barriers_go_only_where_a_fusion_would_do_harm(name, barriers):
-    assert operators(quantized(CASES[name].model).model)["Sum"] == barriers
+    assert operators(on_integers(CASES[name].model).model)["Sum"] == barriers
 
 
 def test_a_relu_between_gemms_goes_into_the_kernel():
     text = "(float[n,8] x) => (float[n,8] y) { a = Gemm(x, w) r = Relu(a) y = Gemm(r, u) }"
-    kernels = quantized(build(text, w=(8, 8), u=(8, 8))).kernels
+    kernels = on_integers(build(text, w=(8, 8), u=(8, 8))).kernels
     assert kernels == {"QuantizeLinear": 1, "QGemm": 2}
 
 
@@ -56,7 +56,7 @@ def test_layers_that_read_one_tensor_quantize_it_once(mode):
     text = (
         "(float[n,t,8] x) => (float[n,t,8] y) { a = MatMul(x, w) b = MatMul(x, u) y = Mul(a, b) }"
     )
-    found = operators(quantized(build(text, w=(8, 8), u=(8, 8)), mode=mode).model)
+    found = operators(on_integers(build(text, w=(8, 8), u=(8, 8)), mode=mode).model)
     assert found["QuantizeLinear"] + found["DynamicQuantizeLinear"] == 1
 
 
@@ -65,5 +65,5 @@ def test_layers_that_read_one_tensor_quantize_it_once(mode):
     ["a shared weight and bias", "an embedding tied by a copy", "an embedding tied to a gemm"],
 )
 def test_a_shared_weight_is_stored_once_and_leaves_no_float_copy(name):
-    stored = quantized(CASES[name].model, CASES[name].data).stored
+    stored = on_integers(CASES[name].model, CASES[name].data).stored
     assert [array.dtype for array in stored.values() if array.size >= 256] == [np.int8]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.graphs import build, operators, quantized
+from tests.graphs import build, on_integers, operators
 
 LAYERS = {
     "matmul": ("n,t,16", "[one] a = MatMul(x, w)"),
@@ -33,7 +33,7 @@ def two_layers(layer, follower, ending):
     body = f"{first} {FOLLOWERS[follower]} [two] q = MatMul(r, u) {last}"
     text = f"(float[{shape}] x) => (float[{shape}] y) {{ {body} }}"
     model = build(text, w=(16, 16), u=(16, 16), b=(16,), zero=0.0, half=0.5, six=6.0)
-    return quantized(model, rules=[{"pattern": "^two$", "precision": precision}])
+    return on_integers(model, rules=[{"pattern": "^two$", "precision": precision}])
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -56,6 +56,6 @@ def test_no_copy_is_made_where_the_next_range_does_the_clamping(layer, follower)
 def test_a_result_that_is_an_output_too_stays_on_integers(follower):
     body = f"a = MatMul(x, w) r = {follower}(a) y = MatMul(r, u)"
     text = f"(float[n,t,8] x) => (float[n,t,8] a, float[n,t,8] y) {{ {body} }}"
-    result = quantized(build(text, w=(8, 8), u=(8, 8)))
+    result = on_integers(build(text, w=(8, 8), u=(8, 8)))
     assert result.kernels["MatMulIntegerToFloat"] == 2
     assert [port.name for port in result.model.graph.output] == ["a", "y"]

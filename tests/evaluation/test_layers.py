@@ -4,8 +4,8 @@ import onnx_ir as ir
 import pytest
 from onnx.numpy_helper import from_array
 
-from quantcli.evaluation.kernels import fused_kernels
 from quantcli.evaluation.layers import describe_layers
+from quantcli.runtimes.ort import OnnxRuntime
 
 NBITS = "com.microsoft.MatMulNBits<K=32, N=32, bits=4, block_size=32>"
 
@@ -33,6 +33,6 @@ def test_weights_are_found_behind_their_decoding(body, dtype, shape, precision, 
     weights = {"w": np.ones(shape, dtype), "s": np.full(32, 0.5, np.float32)}
     proto.graph.initializer.extend(from_array(array, name) for name, array in weights.items())
     model = ir.from_proto(proto)
-    (layer,) = describe_layers(model, fused_kernels(model, "model"))
+    (layer,) = describe_layers(model, OnnxRuntime("model").kernels(model))
     assert (layer["weight"], layer["parameters"], layer["input"]) == ("w", 1024, "x")
     assert (layer["precision"], layer["kernel"]) == (precision, kernel)

@@ -4,12 +4,12 @@ import pytest
 
 from quantcli import InputError
 from quantcli.graph.fingerprint import fingerprint
-from quantcli.graph.interface import Port, input_ports
 from quantcli.graph.load import MAX_FILE_BYTES, MAX_NESTING, load_model, model_files
 from quantcli.graph.prepare import prepare
-from quantcli.graph.session import Session
+from quantcli.graph.signature import Port, input_ports
 from quantcli.graph.storage import FileTensor
-from tests.graphs import batches, build, run, saved, weight
+from quantcli.runtimes.ort import OnnxRuntime
+from tests.graphs import batches, build, prepared, run, saved, weight
 
 TEXT = "(float[n,64] x) => (float[n,48] y) { y = Gemm(x, w, b) }"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12288\n"
@@ -31,7 +31,7 @@ def external(**fields):
 
 def answers_as_the_source(path):
     (batch,) = batches(layer(), 1)
-    found = Session(load_model(path).model, path, threads=1).run(batch)["y"]
+    found = OnnxRuntime(path, threads=1).open(load_model(path).model).run(batch)["y"]
     return np.array_equal(found.ravel(), run(layer(), [batch])[0])
 
 
@@ -74,7 +74,7 @@ def test_damaged_bytes_give_a_model_or_a_clear_error(tmp_path):
         damaged[rng.integers(len(content))] = rng.integers(256)
         (tmp_path / "model.onnx").write_bytes(damaged)
         try:
-            prepare(load_model(tmp_path / "model.onnx"))
+            prepare(load_model(tmp_path / "model.onnx"), OnnxRuntime("model.onnx").evaluate)
         except InputError:
             refused += 1
     assert 0 < refused < 400
@@ -103,7 +103,7 @@ def test_a_weight_must_fill_its_shape(dims):
 )
 def test_broken_graphs(body):
     with pytest.raises(InputError, match="Export it again"):
-        prepare(load_model(saved(build(f"(float[2] x) => (float[2] y) {body}"))))
+        prepared(build(f"(float[2] x) => (float[2] y) {body}"))
 
 
 def test_sparse_weights_are_made_dense():

@@ -3,7 +3,7 @@ import pytest
 
 from quantcli.graph.layers import find_layers
 from quantcli.graph.segments import split
-from quantcli.graph.session import Session
+from quantcli.runtimes.ort import OnnxRuntime
 from tests.graph.awkward import CASES
 from tests.graphs import build, prepared, run
 
@@ -26,7 +26,7 @@ def test_segments_run_in_turn_give_the_models_outputs(name):
     assert len(segments) > 1
     for segment in segments:
         segment.type_inputs(tensors)
-        session = Session(segment.model, name, threads=1)
+        session = OnnxRuntime(name, threads=1).open(segment.model)
         tensors = tensors | session.run({key: tensors[key] for key in segment.inputs})
         tensors = {key: value for key, value in tensors.items() if key in segment.survivors}
     for output, wanted in zip(model.graph.outputs, run(case.model, case.data[:1]), strict=True):

@@ -2,7 +2,9 @@ import gguf
 import numpy as np
 import pytest
 
-from quantcli.numerics.blocks import GGML, as_half, fits_half, pack_nibbles, split_blocks
+from quantcli.config.parts import GGML_NAMES
+from quantcli.numerics.blocks import as_half, fits_half, pack_nibbles, split_blocks
+from quantcli.numerics.formats import FORMATS
 
 RNG = np.random.default_rng(0)
 ROWS = {
@@ -16,11 +18,11 @@ ROWS = {
 
 
 @pytest.mark.parametrize("kind", ROWS)
-@pytest.mark.parametrize("name", GGML)
+@pytest.mark.parametrize("name", GGML_NAMES)
 def test_ggml_formats_hold_the_values_of_gguf(name, kind):
     rows, oracle = np.float32(ROWS[kind]), gguf.GGMLQuantizationType[name.upper()]
     wanted = gguf.dequantize(gguf.quantize(rows, oracle), oracle)
-    integers, grid = GGML[name](rows.T[None])
+    integers, grid = FORMATS[name].definition(rows.T[None])
     assert grid.low <= integers.min() <= integers.max() <= grid.high
     # Q4_1 is held as d (q + min / d), which can differ from d q + min in the last bits.
     slack = 3e-7 * np.abs(rows).max(1, keepdims=True) * (name == "q4_1")

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from tests.graph.awkward import CASES
-from tests.graphs import batches, build, operators, quantized, run, saved, sqnr
+from tests.graphs import batches, build, on_integers, operators, quantized, run, saved, sqnr
 
 PRODUCTS = [name for name, case in CASES.items() if "Conv" not in operators(case.model)]
 # The search cuts graphs apart, samples layers' inputs and rewrites biases.
@@ -37,8 +37,8 @@ def ports(model):
     return [p for p in model.graph.input if p.name not in given], list(model.graph.output)
 
 
-def checked(case, least, **settings):
-    result = quantized(case.model, case.data, **settings)
+def checked(case, least, quantize=on_integers, **settings):
+    result = quantize(case.model, case.data, **settings)
     assert result.sqnr() > least
     assert ports(result.model) == ports(case.model)
     assert all(layer["reason"] for layer in result.report["layers"])
@@ -65,14 +65,19 @@ def test_weights(name):
     assert checked(CASES[name], 12, weights="int4").kernels["MatMulNBits"] >= CASES[name].integer
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_the_defaults(name):
+    assert checked(CASES[name], 25, quantized).report["steps"]
+
+
 @pytest.mark.parametrize("name", SEARCHED)
-def test_the_default_effort(name):
+def test_the_search_with_every_layer_on_integers(name):
     assert checked(CASES[name], 25, effort="balanced").report["steps"]
 
 
 @pytest.mark.parametrize("opset", range(9, 24))
 def test_opsets(opset):
-    result = quantized(build(NETWORK, opset, **WEIGHTS))
+    result = on_integers(build(NETWORK, opset, **WEIGHTS))
     assert len(integer_layers(result)) == 5
     assert result.sqnr() > 25
 
@@ -81,7 +86,7 @@ def test_opsets(opset):
 @pytest.mark.parametrize(("layer", "weight"), [("second", "w2"), ("third", "w3"), ("dense", "w4")])
 def test_an_excluded_layer_keeps_its_weights_in_the_runtime(layer, weight, target):
     model = build(NETWORK, **WEIGHTS)
-    result = quantized(model, exclude=[layer], target=target)
+    result = on_integers(model, exclude=[layer], target=target)
     assert result.precisions[layer] == "float32"
     assert result.layers[layer]["reason"] == f"excluded by {layer!r}"
     assert len(integer_layers(result)) == 4 or target == "qnn"
@@ -115,13 +120,13 @@ def test_an_excluded_float16_layer_stays_float16(effort):
     ],
 )
 def test_a_layer_without_an_integer_kernel_is_listed_with_its_reason(name, reason):
-    layers = quantized(CASES[name].model, CASES[name].data).report["layers"]
+    layers = on_integers(CASES[name].model, CASES[name].data).report["layers"]
     assert any(reason in layer["reason"] for layer in layers if layer["precision"] != "int8")
 
 
 def test_a_branch_that_never_ran_is_exact_and_warned_of():
     case = CASES["a branch that never runs"]
-    result = quantized(case.model, case.data)
+    result = on_integers(case.model, case.data)
     assert result.sqnr([batch | {"flag": np.array(False)} for batch in case.data]) > 100
     assert any("never ran" in warning for warning in result.report["warnings"])
 
@@ -130,7 +135,7 @@ def test_branches_store_a_shared_weight_once():
     case = CASES["if with outer values and weights"]
     model = case.model
     model.graph.node[2].attribute[1].g.node[0].input[1] = "u"
-    assert [name for name in quantized(model).stored if name.startswith("u_int8")] == ["u_int8"]
+    assert [name for name in on_integers(model).stored if name.startswith("u_int8")] == ["u_int8"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +146,7 @@ def test_a_clamp_holds_on_inputs_beyond_the_calibration(name, low, high):
     model = CASES[name].model
     model.graph.node.pop()
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("c", 1, ["n", 8, 6, 6]))
-    result = quantized(model)
+    result = on_integers(model)
     (found,) = run(result.path, [{"x": batch["x"] * 50} for batch in result.data])
     assert low - 1e-6 <= found.min() < low + 0.01
     assert high - 0.01 < found.max() <= high + 1e-6
@@ -177,5 +182,5 @@ def test_external_data_goes_in_and_out(monkeypatch):
 
 
 def test_the_same_inputs_give_the_same_bytes():
-    first, second = (quantized(build(NETWORK, **WEIGHTS), effort="balanced") for _ in range(2))
+    first, second = (quantized(build(NETWORK, **WEIGHTS)) for _ in range(2))
     assert first.path.read_bytes() == second.path.read_bytes()

@@ -8,7 +8,7 @@ import quantcli
 from quantcli.calibration.qcal import read_qcal
 from tests.calibration.builders import assert_same
 from tests.calibration.network import BATCHES, MODEL, PROTO, calibrate
-from tests.graphs import build, quantized, run, saved
+from tests.graphs import build, on_integers, run, saved
 
 
 def test_the_report_and_the_file_hold_exact_extremes(tmp_path):
@@ -65,7 +65,7 @@ def test_a_memory_limit_changes_no_more_than_rounding(tmp_path):
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
 def test_quantize_takes_a_memory_limit(effort):
-    result = quantized(MODEL, BATCHES, effort=effort, memory_limit=0.001)
+    result = on_integers(MODEL, BATCHES, effort=effort, memory_limit=0.001)
     assert "int8" in result.precisions.values()
     assert result.sqnr() > 25
 

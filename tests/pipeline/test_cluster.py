@@ -12,13 +12,13 @@ import distributed
 import pytest
 
 from quantcli import InputError
-from quantcli.calibration import parcel
+from quantcli.calibration import checkpoint
+from quantcli.calibration import cluster as remote
 from quantcli.calibration.qcal import read_qcal
-from quantcli.calibration.tap import Runtime
-from quantcli.pipeline import checkpoint
+from quantcli.runtimes.ort import OnnxRuntime
 from tests.calibration.builders import assert_same
 from tests.calibration.network import BATCHES, MODEL, PROTO, calibrate
-from tests.graphs import build, prepared, quantized, saved
+from tests.graphs import build, on_integers, prepared, saved
 
 MANY = BATCHES * 6
 
@@ -61,8 +61,8 @@ def test_a_cluster_gives_what_one_machine_does(client, tmp_path):
 
 
 def test_quantize_runs_on_a_cluster_in_segments(client):
-    here = quantized(MODEL, BATCHES, memory_limit=0.01)
-    there = quantized(MODEL, BATCHES, memory_limit=0.01, scheduler=client.scheduler.address)
+    here = on_integers(MODEL, BATCHES, memory_limit=0.01)
+    there = on_integers(MODEL, BATCHES, memory_limit=0.01, scheduler=client.scheduler.address)
     assert there.path.read_bytes() == here.path.read_bytes()
 
 
@@ -97,12 +97,12 @@ def test_a_killed_worker_loses_no_batch_and_doubles_none(client, tmp_path):
     assert_same(read_qcal(tmp_path / "there.qcal"), read_qcal(tmp_path / "here.qcal"))
 
 
-def test_a_parcel_needs_none_of_the_senders_files(monkeypatch):
+def test_a_remote_calibrator_needs_none_of_the_senders_files(monkeypatch):
     model = prepared(PROTO)
-    content = pickle.dumps(parcel.Parcel(model, ["y"], {}, Runtime("model"), None))
+    content = pickle.dumps(remote.RemoteCalibrator(model, ["y"], {}, OnnxRuntime("model"), None))
     Path(model.graph.initializers["w3"].const_value.path).unlink()
     assert pickle.loads(content).observe(enumerate(BATCHES))["y"].batches == 10
-    monkeypatch.setattr(parcel, "__version__", "older")
+    monkeypatch.setattr(remote, "__version__", "older")
     with pytest.raises(InputError, match="same version"):
         pickle.loads(content).observe([])
 

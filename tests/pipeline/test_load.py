@@ -7,7 +7,7 @@ import pytest
 
 import quantcli
 from quantcli import Config, InputError
-from tests.graphs import batches, build, quantized, run, saved, sqnr, weight
+from tests.graphs import batches, build, on_integers, run, saved, sqnr, weight
 
 TEXT = "(float[n,64] x) => (float[n,8] y) { p = MatMul(x, w) [head] y = MatMul(p, u) }"
 MODEL = build(TEXT, w=(64, 64), u=(64, 8))
@@ -31,7 +31,7 @@ def test_with_no_format_the_model_is_unchanged(config, external):
 def test_it_gives_what_quantize_writes_and_leaves_no_file(settings):
     path = saved(MODEL)
     found = answer(path, Config(**settings))
-    np.testing.assert_array_equal(found, run(quantized(MODEL, [], **settings).path, DATA)[0])
+    np.testing.assert_array_equal(found, run(on_integers(MODEL, [], **settings).path, DATA)[0])
     assert list(path.parent.iterdir()) == [path]
 
 

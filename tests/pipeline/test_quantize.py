@@ -5,7 +5,7 @@ import pytest
 
 import quantcli
 from quantcli.pipeline.inspect import inspect
-from tests.graphs import batches, build, operators, quantized, run, saved, sqnr, weight
+from tests.graphs import batches, build, on_integers, operators, run, saved, sqnr, weight
 
 SAMPLE = Path(__file__).parents[2] / "sample_data"
 TWO_LAYERS = """(float[n,t,64] x) => (float[n,t,64] y) {
@@ -38,7 +38,7 @@ def test_the_default_beats_fast_on_the_sample_models_test_batches():
         for part in ("calib", "test")
     )
     fast, default = (
-        quantized(SAMPLE / "model.onnx", data, effort=effort, placement="auto")
+        on_integers(SAMPLE / "model.onnx", data, effort=effort, placement="auto")
         for effort in ("fast", "balanced")
     )
     assert default.sqnr(test) > fast.sqnr(test) + 1 > 30
@@ -49,13 +49,13 @@ def test_the_default_beats_fast_on_the_sample_models_test_batches():
 @pytest.mark.parametrize("effort", ["fast", "balanced", "thorough"])
 def test_the_same_batches_in_any_order_give_the_same_bytes(effort):
     data = batches(network(), 10)
-    first, second = (quantized(network(20), order, effort=effort) for order in (data, data[::-1]))
+    first, second = (on_integers(network(20), order, effort=effort) for order in (data, data[::-1]))
     assert first.path.read_bytes() == second.path.read_bytes()
 
 
 def test_the_verdict_is_taken_on_batches_that_set_no_range():
     data = batches(network(), 20)
-    result = quantized(network(), data)
+    result = on_integers(network(), data)
     counts = result.report["data"]
     assert (counts["calibration_batches"], counts["evaluation_batches"]) == (18, 2)
     assert counts["evaluation_source"] == "set-aside"
@@ -63,7 +63,7 @@ def test_the_verdict_is_taken_on_batches_that_set_no_range():
 
 
 def test_with_too_little_data_the_report_says_that_it_was_reused():
-    result = quantized(network(), batches(network(), 3))
+    result = on_integers(network(), batches(network(), 3))
     assert result.report["data"]["evaluation_source"] == "calibration"
     assert result.report["quality"]["sqnr"] == pytest.approx(result.sqnr(), abs=0.1)
 
@@ -88,60 +88,60 @@ def test_eval_data_takes_the_verdict_and_frees_every_batch_to_calibrate(tmp_path
 
 def test_saved_statistics_give_the_model_that_the_data_gives(tmp_path):
     source, data = saved(network()), batches(network())
-    from_file = quantized(source, [], calibration=calibrated(source, data, tmp_path))
-    assert from_file.path.read_bytes() == quantized(source, data).path.read_bytes()
+    from_file = on_integers(source, [], calibration=calibrated(source, data, tmp_path))
+    assert from_file.path.read_bytes() == on_integers(source, data).path.read_bytes()
     assert "quality" not in from_file.report
 
 
 def test_without_data_the_default_equalizes_and_says_what_it_skipped(tmp_path):
     source, data = saved(network(40)), batches(network(), 8, t=32)
-    result = quantized(
+    result = on_integers(
         source, [], calibration=calibrated(source, data, tmp_path), effort="balanced"
     )
     assert outcomes(result)["equalization"] == "kept" and outcomes(result)["gptq"] == "skipped"
-    assert result.sqnr(data) > quantized(source, data).sqnr() + 10
+    assert result.sqnr(data) > on_integers(source, data).sqnr() + 10
     assert result.report["tensors"]["c_equalized"]["rescaled_from"] == "c"
 
 
 def test_statistics_of_another_model_are_refused(tmp_path):
     other = calibrated(saved(network(2)), batches(network()), tmp_path)
     with pytest.raises(quantcli.InputError, match=r"ranges\.qcal: .* another model"):
-        quantized(network(), [], calibration=other)
+        on_integers(network(), [], calibration=other)
 
 
 def test_static_mode_without_any_ranges_names_the_ways_out():
     with pytest.raises(quantcli.InputError, match=r"--data.*--mode dynamic"):
-        quantized(network(), [])
+        on_integers(network(), [])
 
 
 def test_a_step_that_makes_the_outputs_worse_is_undone(monkeypatch):
     data = batches(network(), 10)
-    monkeypatch.setattr(
-        "quantcli.pipeline.search.steps.best_range", lambda span, *_: (0, span[1] / 4)
-    )
-    result = quantized(network(), data, effort="balanced")
+    monkeypatch.setattr("quantcli.search.steps.best_range", lambda span, *_: (0, span[1] / 4))
+    result = on_integers(network(), data, effort="balanced")
     assert outcomes(result)["clipping"] == "undone"
-    without = quantized(network(), data, effort="balanced", without=["clipping"])
+    without = on_integers(network(), data, effort="balanced", without=["clipping"])
     assert result.path.read_bytes() == without.path.read_bytes()
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
 def test_a_matmuls_bias_is_fused_and_placement_all_keeps_plain_qdq(effort):
     data = batches(network(), 8, t=64)
-    fused, plain = (quantized(network(), data, effort=effort, placement=p) for p in ("auto", "all"))
+    fused, plain = (
+        on_integers(network(), data, effort=effort, placement=p) for p in ("auto", "all")
+    )
     assert (fused.kernels["MatMulIntegerToFloat"], fused.kernels["Add"]) == (2, 0)
     assert fused.sqnr() > 30 and fused.layers["up"]["integer_kernel"]
     assert not operators(plain.model)["MatMulInteger"]
 
 
 def test_samples_stay_under_their_limit_and_the_result_stays_sound():
-    result = quantized(network(), batches(network(), 10), effort="balanced", sample_limit=0.01)
+    result = on_integers(network(), batches(network(), 10), effort="balanced", sample_limit=0.01)
     assert result.sqnr() > 30
 
 
 def test_a_model_that_measures_slower_is_warned_of(tmp_path, monkeypatch):
     speed = {"speedup": 0.5, "reference_ms": 1, "ms": 2, "runs": 3}
-    monkeypatch.setattr("quantcli.pipeline.check.measure_speed", lambda *_: speed)
+    monkeypatch.setattr("quantcli.evaluation.check.measure_speed", lambda *_: speed)
     config = quantcli.Config(effort="fast", min_speedup=1)
     report = quantcli.quantize(saved(network()), batches(network()), tmp_path / "q.onnx", config)
     assert "The model measured 2.00x slower than float on this machine." in report["warnings"]
@@ -156,7 +156,7 @@ def test_a_vnni_model_is_judged_as_a_vnni_cpu_would_run_it(settings):
     w = 1 - np.abs(weight(64, 128))
     model = build(TWO_LAYERS, w1=w, bias=(128,), w2=np.ascontiguousarray(w.T))
     data = [{"x": 5 + batch["x"]} for batch in batches(model, 8, t=64)]
-    result = quantized(model, data, target="ort-vnni", placement="auto", **settings)
+    result = on_integers(model, data, target="ort-vnni", placement="auto", **settings)
     assert result.report["quality"]["sqnr"] > 35
     assert "float32" not in result.precisions.values()
     warned = any("no VNNI" in warning for warning in result.report["warnings"])
@@ -167,24 +167,24 @@ def test_gelu_after_an_integer_convolution_stays_one_kernel():
     text = """(float[n,8,6,6] x) => (float[n,8,6,6] y) {
         a = Conv(x, w) b = Div(a, root) c = Erf(b) d = Add(c, one) e = Mul(a, d) y = Mul(e, half)
     }"""
-    result = quantized(build(text, w=(8, 8, 1, 1), root=2**0.5, one=1.0, half=0.5))
+    result = on_integers(build(text, w=(8, 8, 1, 1), root=2**0.5, one=1.0, half=0.5))
     assert (result.kernels["QLinearConv"], result.kernels["Gelu"]) == (1, 1)
     assert result.sqnr() > 30
 
 
 def test_a_layer_too_wide_for_its_correlations_is_rounded_to_nearest(monkeypatch):
     data, settings = batches(network(), 10), {"effort": "balanced", "without": ["bias-correction"]}
-    nearest = quantized(network(), data, effort="balanced", without=["bias-correction", "gptq"])
-    assert quantized(network(), data, **settings).path.read_bytes() != nearest.path.read_bytes()
-    monkeypatch.setattr("quantcli.rounding.gptq._MOST_MOMENTS", 100)
-    assert quantized(network(), data, **settings).path.read_bytes() == nearest.path.read_bytes()
+    nearest = on_integers(network(), data, effort="balanced", without=["bias-correction", "gptq"])
+    assert on_integers(network(), data, **settings).path.read_bytes() != nearest.path.read_bytes()
+    monkeypatch.setattr("quantcli.algorithms.gptq._MOST_HESSIAN_VALUES", 100)
+    assert on_integers(network(), data, **settings).path.read_bytes() == nearest.path.read_bytes()
 
 
 def test_a_verdict_on_batches_that_the_statistics_saw_says_so(tmp_path):
     source, data = saved(network()), batches(network(), 6)
     file = calibrated(source, data, tmp_path)
     seen, unseen = (
-        quantized(source, d, calibration=file) for d in (data, batches(network(), 6, seed=1))
+        on_integers(source, d, calibration=file) for d in (data, batches(network(), 6, seed=1))
     )
     assert "--eval-data" in seen.report["data"]["notes"][0]
     assert not unseen.report["data"]["notes"]
@@ -203,15 +203,15 @@ def uneven_convolutions():
 
 
 def test_saved_statistics_alone_rescue_very_uneven_feature_maps_and_warn(tmp_path):
-    fast = quantized(uneven_convolutions())
+    fast = on_integers(uneven_convolutions())
     file = calibrated(fast.source, fast.data, tmp_path)
-    result = quantized(fast.source, [], calibration=file, effort="balanced")
+    result = on_integers(fast.source, [], calibration=file, effort="balanced")
     assert result.sqnr() > 25 > 10 > fast.sqnr()
     assert any("--data too" in warning for warning in result.report["warnings"])
 
 
 def test_compare_finds_where_error_enters_between_integer_convolutions():
-    result = quantized(uneven_convolutions())
+    result = on_integers(uneven_convolutions())
     report = quantcli.compare(result.source, result.path, result.data)
     assert report["layer_errors"][0]["name"] == "second"
 
@@ -219,16 +219,19 @@ def test_compare_finds_where_error_enters_between_integer_convolutions():
 @pytest.mark.parametrize(("weights", "precision"), [("int4", "int4"), ("int8", "int8-block")])
 def test_inspect_counts_a_table_in_blocks_once(weights, precision):
     text = "(int64[n] ids) => (float[n,8] y) {[table] a = Gather(e, ids) [head] y = MatMul(a, w)}"
-    result = quantized(build(text, e=(16, 512), w=(512, 8)), [], weights=weights)
+    result = on_integers(build(text, e=(16, 512), w=(512, 8)), [], weights=weights)
     found = {layer["name"]: layer["precision"] for layer in inspect(result.path)["layers"]}
     assert found == {"table": precision, "head": precision}
 
 
 @pytest.mark.parametrize(("second_input", "exact"), [("offset", True), ("past_key", False)])
 def test_q8_0_rounds_its_input_only_where_a_cache_makes_speed_matter(second_input, exact):
-    ports = f"(float[n,64] x, float[1] {second_input}) => (float[n,8] y)"
+    ports = f"(float[n,64] x, float[1,1,1] {second_input}) => (float[1,n,8] y)"
     model = build(f"{ports} {{a = Add(x, {second_input}) y = MatMul(a, w)}}", w=(64, 8))
-    path, zero = quantized(model, [], weights="q8_0").path, {second_input: np.zeros(1, np.float32)}
+    path, zero = (
+        on_integers(model, [], weights="q8_0").path,
+        {second_input: np.zeros((1, 1, 1), np.float32)},
+    )
     x = weight(32, 64)
     stored, found = (run(path, [{"x": rows} | zero])[0] for rows in (np.eye(64, dtype="f"), x))
     assert (sqnr([(x @ stored.reshape(64, 8)).ravel()], [found]) > 100) == exact
@@ -238,12 +241,12 @@ def test_q8_0_rounds_its_input_only_where_a_cache_makes_speed_matter(second_inpu
 def test_data_with_no_finite_value_is_refused(effort):
     model = build("(float[n,8] x) => (float[n,8] y) { y = MatMul(x, w) }", w=(8, 8))
     with pytest.raises(quantcli.InputError, match="only NaN or infinity in 'x'"):
-        quantized(model, [{"x": np.full((4, 8), np.nan, np.float32)}], effort=effort)
+        on_integers(model, [{"x": np.full((4, 8), np.nan, np.float32)}], effort=effort)
 
 
 def test_one_shard_alone_warns_of_the_missing_batches(tmp_path):
     source, data = saved(network()), batches(network(), 6)
     for shard, warns in (("1/2", True), ("1/1", False)):
         quantcli.calibrate(source, data, tmp_path / "a.qcal", quantcli.Config(shard=shard))
-        warnings = quantized(source, [], calibration=tmp_path / "a.qcal").report["warnings"]
+        warnings = on_integers(source, [], calibration=tmp_path / "a.qcal").report["warnings"]
         assert any("Is a shard missing?" in text for text in warnings) == warns

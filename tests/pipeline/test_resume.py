@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 from quantcli import InputError
-from quantcli.pipeline import checkpoint
+from quantcli.calibration import checkpoint
 from tests.calibration.network import BATCHES, MODEL, OTHER_MODEL, calibrate
-from tests.graphs import quantized
+from tests.graphs import on_integers
 
 KILLED_RUN = """
 import os, signal, sys
-from quantcli.pipeline import checkpoint
+from quantcli.calibration import checkpoint
 from tests.calibration.network import BATCHES, calibrate
 
 def batches():
@@ -105,4 +105,4 @@ def test_with_no_checkpoint_every_batch_runs(output):
 
 def test_a_checkpoint_cannot_pass_for_finished_statistics(output):
     with pytest.raises(InputError, match="checkpoint"):
-        quantized(MODEL, [], calibration=str(interrupt(output, 8)))
+        on_integers(MODEL, [], calibration=str(interrupt(output, 8)))

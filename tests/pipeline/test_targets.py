@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tests.graph.awkward import CASES
-from tests.graphs import build, nodes, quantized, run, sqnr
+from tests.graphs import build, nodes, on_integers, run, sqnr
 
 NETWORK = """(float[2,4,8,8] x) => (float[2,4,8] y) {
     [stem] a = Conv <pads = [1,1,1,1]> (x, w1, b) r = Relu(a)
@@ -46,7 +46,7 @@ class Wired:
     """A quantized model, to look up the Q and DQ around its nodes."""
 
     def __init__(self, target, **settings):
-        self.result = quantized(build(NETWORK, **WEIGHTS), target=target, **settings)
+        self.result = on_integers(build(NETWORK, **WEIGHTS), target=target, **settings)
         self.nodes, self.stored = list(nodes(self.result.model.graph)), self.result.stored
 
     def node(self, name):
@@ -95,7 +95,7 @@ def test_results_in_onnx_runtime(target, effort):
 @pytest.mark.parametrize("name", AWKWARD)
 @pytest.mark.parametrize("target", ["tensorrt", "qnn"])
 def test_awkward_models_in_onnx_runtime(target, name):
-    assert quantized(CASES[name].model, CASES[name].data, target=target).sqnr() > 25
+    assert on_integers(CASES[name].model, CASES[name].data, target=target).sqnr() > 25
 
 
 def test_openvino_runs_every_layer_on_integers(in_openvino):
@@ -119,7 +119,7 @@ def test_openvino_runs_every_layer_on_integers(in_openvino):
     ],
 )
 def test_awkward_models_in_openvino(in_openvino, name):
-    result = quantized(CASES[name].model, CASES[name].data, target="openvino")
+    result = on_integers(CASES[name].model, CASES[name].data, target="openvino")
     outputs, precisions = in_openvino(result)
     assert sum(precision in ("u8", "i8") for precision in precisions) >= CASES[name].integer
     assert sqnr(run(result.source, result.data), outputs) > 25
@@ -130,7 +130,7 @@ def test_openvino_does_not_saturate(in_openvino, groups, inputs):
     shape = [1, groups * inputs, 5, 5]
     text = f"(float{shape} x) => (float[1,16,3,3] y) {{ y = Conv <group = {groups}> (x, w) }}"
     model = build(text, w=np.ones((16, inputs, 3, 3), np.float32))
-    result = quantized(model, [{"x": np.ones(shape, np.float32)}], target="openvino")
+    result = on_integers(model, [{"x": np.ones(shape, np.float32)}], target="openvino")
     np.testing.assert_allclose(in_openvino(result)[0][0], 9 * inputs, rtol=0.01)
 
 
@@ -163,7 +163,7 @@ def test_only_standard_operators_are_written(target):
         }""",
         w=(8, 8), root=2**0.5, one=1.0, half=0.5,
     )  # fmt: skip
-    result = quantized(model, target=target)
+    result = on_integers(model, target=target)
     assert [entry.domain for entry in result.model.opset_import] == [""]
     assert result.sqnr() > 30
 
@@ -198,13 +198,13 @@ def test_qnn_scales_that_are_fixed_or_shared():
 
 @pytest.mark.parametrize(("opset", "domain"), [(17, "com.microsoft"), (21, "")])
 def test_qnn_takes_16_bit_operators_from_where_the_opset_has_them(opset, domain):
-    result = quantized(build(NETWORK, opset, **WEIGHTS), target="qnn")
+    result = on_integers(build(NETWORK, opset, **WEIGHTS), target="qnn")
     assert {n.domain for n in result.model.graph.node if n.op_type == "QuantizeLinear"} == {domain}
     assert result.sqnr() > 22
 
 
 def test_qnn_warns_of_dynamic_shapes_and_control_flow():
-    looped = " ".join(quantized(CASES["loop"].model, target="qnn").report["warnings"])
+    looped = " ".join(on_integers(CASES["loop"].model, target="qnn").report["warnings"])
     assert "needs static shapes" in looped
     assert "runs no If, Loop or Scan" in looped
     assert not any("QNN needs" in text for text in Wired("qnn").result.report["warnings"])

@@ -6,7 +6,7 @@ import pytest
 
 from quantcli import Rule
 from tests.graph.awkward import CASES
-from tests.graphs import batches, build, quantized, run, session, sqnr, weight
+from tests.graphs import batches, build, on_integers, run, session, sqnr, weight
 
 FORMATS = {"int8": 38, "int4": 18, "q4_0": 17, "q4_1": 17, "q8_0": 38, "fp16": 65}  # least dB
 DECODER = """(int64[1,t] input_ids, float[1,past,32] past_key, float[1,past,32] past_value) =>
@@ -41,7 +41,7 @@ def as_ggml(rows, name):
 @pytest.mark.parametrize("op", ["MatMul", "Gemm <transB = 1>"])
 @pytest.mark.parametrize("name", FORMATS)
 def test_formats_need_no_data(name, op, inputs):
-    result = quantized(product(weight(inputs, 24), op), [], weights=name)
+    result = on_integers(product(weight(inputs, 24), op), [], weights=name)
     assert result.kernels["MatMulNBits"] == (name != "fp16")
     assert result.sqnr() > FORMATS[name]
 
@@ -52,9 +52,9 @@ def test_the_runtime_holds_the_values_of_ggml(name, inputs):
     rows = weight(9, inputs)
     rows[0], rows[1], rows[2] = 0, -0.7, np.abs(rows[2]) + 1
     wanted = as_ggml(rows, name)
-    table = quantized(lookup(rows), [], weights=name).path
+    table = on_integers(lookup(rows), [], weights=name).path
     (looked_up,) = run(table, [{"ids": np.arange(9)}])
-    layer = quantized(product(rows.T), [], weights=name).path
+    layer = on_integers(product(rows.T), [], weights=name).path
     (multiplied,) = run(layer, [{"x": np.eye(inputs, dtype=np.float32)}])
     # Q4_1 is held as d (q + min / d), which can differ from d q + min in the last bits.
     np.testing.assert_allclose(looked_up, wanted.ravel(), rtol=0, atol=3e-7 * (name == "q4_1"))
@@ -66,7 +66,7 @@ def test_the_runtime_holds_the_values_of_ggml(name, inputs):
 def test_block_sizes(name, bits, block):
     rows = weight(12, 300)
     layer, table = (
-        quantized(model, [], weights=name, block_size=block)
+        on_integers(model, [], weights=name, block_size=block)
         for model in (product(rows.T), lookup(rows))
     )
     packed = max(layer.stored.values(), key=np.size)
@@ -81,11 +81,11 @@ def test_block_sizes(name, bits, block):
 @pytest.mark.parametrize("name", ["int8", "int4"])
 def test_scales_that_float16_cannot_hold(name, size):
     matrix = weight(64, 8) * np.float32(size)
-    assert quantized(product(matrix), [], weights=name).sqnr() > FORMATS[name]
+    assert on_integers(product(matrix), [], weights=name).sqnr() > FORMATS[name]
 
 
 def test_a_weight_too_large_for_float16_is_left_alone():
-    result = quantized(product(weight(8, 8) * 1e6), [], weights="fp16")
+    result = on_integers(product(weight(8, 8) * 1e6), [], weights="fp16")
     assert result.precisions == {"layer": "float32"}
 
 
@@ -94,7 +94,7 @@ def test_a_weight_too_large_for_float16_is_left_alone():
 )
 def test_a_decoder_stores_its_tied_table_once_and_runs_with_a_cache(settings):
     model = build(DECODER, table=weight(48, 32), wq=(32, 32), wk=(32, 32), wv=(32, 32))
-    result = quantized(model, [], **settings)
+    result = on_integers(model, [], **settings)
     assert sum(array.size >= 48 * 16 for n, array in result.stored.items() if "table" in n) == 1
     assert "float32" not in result.precisions.values()
     constants = {tensor.name for tensor in result.optimized.graph.initializer}
@@ -107,7 +107,7 @@ def test_a_decoder_stores_its_tied_table_once_and_runs_with_a_cache(settings):
 
 
 def test_int4_keeps_a_tied_table_in_8_bits():
-    result = quantized(CASES["an embedding tied by a copy"].model, [], weights="int4")
+    result = on_integers(CASES["an embedding tied by a copy"].model, [], weights="int4")
     assert set(result.precisions.values()) == {"int8-block"}
 
 
@@ -118,14 +118,14 @@ def test_an_excluded_layer_keeps_a_weight_that_it_shares(settings):
     text = """(float[n,16] x) => (float[n,8] y, float[n,8] z) {
         y = MatMul(x, w) m = Neg(x) [exact] z = MatMul(m, w)
     }"""
-    result = quantized(build(text, w=(16, 8)), [], exclude=["exact"], **settings)
+    result = on_integers(build(text, w=(16, 8)), [], exclude=["exact"], **settings)
     wanted, found = run(result.source, result.data), run(result.path, result.data)
     assert (wanted[0] != found[0]).any()
     np.testing.assert_array_equal(wanted[1], found[1])
 
 
 def test_convolutions_are_stored_in_8_bits_and_run_in_float():
-    result = quantized(CASES["grouped convolution"].model, [], weights="int4")
+    result = on_integers(CASES["grouped convolution"].model, [], weights="int4")
     assert list(result.precisions.values()) == ["int8-weights"]
     assert result.stored["w_int8"].dtype == np.int8
     assert not result.kernels["Cast"]
@@ -133,7 +133,7 @@ def test_convolutions_are_stored_in_8_bits_and_run_in_float():
 
 
 def test_dynamic_ranges_follow_the_input():
-    result = quantized(product(weight(64, 24)), [], mode="dynamic")
+    result = on_integers(product(weight(64, 24)), [], mode="dynamic")
     assert result.kernels["DynamicQuantizeMatMul"] == 1
     for size in (1e-4, 1e4):
         assert result.sqnr([{"x": batch["x"] * size} for batch in result.data]) > 33
@@ -142,15 +142,15 @@ def test_dynamic_ranges_follow_the_input():
 def test_int4_learns_from_data():
     model, mix = product(weight(64, 24)), weight(8, 64)
     data = [{"x": batch["x"][:, :8] @ mix} for batch in batches(model, 8, n=32)]
-    tuned = quantized(model, data, weights="int4", effort="balanced", without=["guard"])
-    assert tuned.sqnr() > quantized(model, [], weights="int4").sqnr(data)
+    tuned = on_integers(model, data, weights="int4", effort="balanced", without=["guard"])
+    assert tuned.sqnr() > on_integers(model, [], weights="int4").sqnr(data)
 
 
 def test_formats_mix_by_rule():
     model = build(DECODER, table=weight(48, 32), wq=(32, 32), wk=(32, 32), wv=(32, 32))
     precisions = {"wq": "q8_0", "wk": "int8-dynamic", "wv": "fp16", "embed": "int8-weights"}
     rules = [Rule(pattern=name, precision=precision) for name, precision in precisions.items()]
-    result = quantized(model, [], weights="int4", rules=rules)
+    result = on_integers(model, [], weights="int4", rules=rules)
     assert list(result.precisions.values()) == [
         "int8-weights", "q8_0", "int8-dynamic", "fp16", "int8-block",
     ]  # fmt: skip

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from quantcli.planning.placement import place
-from tests.graphs import build, prepared, quantized
+from tests.graphs import build, on_integers, prepared
 
 
 def random_graph(rng):
@@ -55,7 +55,7 @@ def test_the_cut_is_the_cheapest_of_all_placements(seed):
 @pytest.mark.parametrize(("channels", "precision"), [(2, "int8-weights"), (128, "int8")])
 def test_only_a_layer_with_enough_work_pays_for_its_conversions(channels, precision):
     text = f"(float[1,{channels},8,8] x) => (float[] y) {{ [layer] y = Conv(x, w) }}"
-    result = quantized(build(text, w=(channels, channels, 3, 3)), placement="auto")
+    result = on_integers(build(text, w=(channels, channels, 3, 3)), placement="auto")
     assert result.precisions == {"layer": precision}
     assert result.kernels["QLinearConv"] == (precision == "int8")
     assert result.sqnr() > 25

@@ -6,7 +6,7 @@ Inputs of 255 and weights at their limit are the worst case. Other CPUs pass at 
 import numpy as np
 import pytest
 
-from tests.graphs import build, quantized
+from tests.graphs import build, on_integers
 
 
 def extreme(shape, axis):
@@ -37,7 +37,7 @@ def test_convolutions_never_saturate(kernel, groups, inputs, outputs):
         {{ y = Conv <group = {groups}> (x, w) }}""",
         w=extreme((groups * outputs, inputs, *kernel), 1),
     )
-    result = quantized(model, brightest(*shape), method="minmax")
+    result = on_integers(model, brightest(*shape), method="minmax")
     assert result.kernels["QLinearConv"] == 1
     assert result.sqnr() > 35
 
@@ -52,7 +52,7 @@ def test_products_never_saturate(mode, op, rows, inputs):
         w=weight.T if "transB" in op else weight,
     )
     data = [*brightest(rows, inputs), {"x": np.eye(rows, inputs, dtype=np.float32)}]
-    result = quantized(model, data, mode=mode, method="minmax")
+    result = on_integers(model, data, mode=mode, method="minmax")
     assert result.layers["layer"]["integer_kernel"]
     assert result.sqnr() > 60
 
@@ -67,5 +67,5 @@ def test_products_never_saturate(mode, op, rows, inputs):
 )
 def test_weights_give_up_a_bit_only_where_a_pair_needs_it(target, weight, largest):
     text = "(float[1,4,5,5] x) => (float[1,4,3,3] y) { y = Conv(x, w) }"
-    result = quantized(build(text, w=np.float32(weight)), target=target)
+    result = on_integers(build(text, w=np.float32(weight)), target=target)
     assert np.abs(result.stored["w_int8"]).max() == largest

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from quantcli.report import rankings
+from quantcli.report import tables
 from tests.report.records import HOSTILE_NAMES, quantization
 
 
@@ -11,7 +11,7 @@ def test_layers_that_can_be_excluded_lead_and_share_the_error():
     report = quantization(["float", "mild", "bad"])
     for layer, sensitivity in zip(report["layers"], [5, 30, 20], strict=True):
         layer["sensitivity"] = sensitivity
-    rows = rankings.sensitive_layers(report).rows
+    rows = tables.sensitive_layers(report).rows
     assert [(row[0], *row[-2:]) for row in rows] == [
         ("bad", "90.9%", "--exclude '^bad$'"),
         ("mild", "9.1%", "--exclude '^mild$'"),
@@ -21,7 +21,7 @@ def test_layers_that_can_be_excluded_lead_and_share_the_error():
 
 @pytest.mark.parametrize("name", ["a.b[0]", *HOSTILE_NAMES], ids=ascii)
 def test_the_offered_flag_survives_a_shell_and_matches_only_its_layer(name):
-    offered = rankings.sensitive_layers(quantization(["first", name])).rows[0][-1]
+    offered = tables.sensitive_layers(quantization(["first", name])).rows[0][-1]
     flag, pattern = shlex.split(offered)
     assert flag == "--exclude" and offered.isprintable()
     assert [x for x in (name, f"{name}_1", f"x{name}") if re.search(pattern, x)] == [name]
@@ -30,5 +30,5 @@ def test_the_offered_flag_survives_a_shell_and_matches_only_its_layer(name):
 def test_traced_error_offers_a_flag_for_quantized_layers_only():
     error = {"op": "Conv", "tensor": "t", "sqnr": 20, "input_sqnr": None, "added_noise": 0.01}
     errors = [error | {"name": name} for name in ("relu", "float", "conv")]
-    table = rankings.layer_errors(quantization(["float", "conv"], layer_errors=errors))
+    table = tables.layer_errors(quantization(["float", "conv"], layer_errors=errors))
     assert [row[-1] for row in table.rows] == ["", "", "--exclude '^conv$'"]

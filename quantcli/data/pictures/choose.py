@@ -3,15 +3,14 @@
 import math
 from dataclasses import replace
 
-from quantcli.config import Config
+from quantcli.config.parts import DataSettings
 from quantcli.data.conform import is_float
-from quantcli.data.dimensions import IMAGE_SIDE
-from quantcli.data.image_size import unusual_image_size
 from quantcli.data.pictures.hugging_face import read_processor
 from quantcli.data.pictures.steps import Preprocessing, joined
 from quantcli.data.reading import Reading
+from quantcli.data.synthetic import IMAGE_SIDE, unusual_image_size
 from quantcli.errors import InputError
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROP_SHARE = 224 / 256
@@ -43,7 +42,7 @@ def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
     return steps
 
 
-def _image_axes(port: Port, config: Config) -> tuple[bool, int, int | None, int | None]:
+def _image_axes(port: Port, config: DataSettings) -> tuple[bool, int, int | None, int | None]:
     shape = [size if isinstance(size, int) else None for size in port.shape or [None] * 3][-3:]
     last = shape[0] not in (1, 3, 4) and shape[2] in (1, 3, 4)
     last = config.layout == "nhwc" if config.layout else last
@@ -60,7 +59,11 @@ def _image_axes(port: Port, config: Config) -> tuple[bool, int, int | None, int 
 
 
 def _with_geometry(
-    steps: Preprocessing, height: int | None, width: int | None, config: Config, has_file: bool
+    steps: Preprocessing,
+    height: int | None,
+    width: int | None,
+    config: DataSettings,
+    has_file: bool,
 ) -> Preprocessing:
     asked = config.image_size
     if asked and asked != (height or asked[0], width or asked[1]):
@@ -92,7 +95,7 @@ def _with_geometry(
     return replace(plain, stretch=size)
 
 
-def _with_colours(steps: Preprocessing, config: Config, has_file: bool) -> Preprocessing:
+def _with_colours(steps: Preprocessing, config: DataSettings, has_file: bool) -> Preprocessing:
     steps = replace(steps, bgr=config.channel_order == "bgr" if config.channel_order else steps.bgr)
     if steps.bgr:
         steps = replace(steps, mean=steps.mean[::-1], std=steps.std[::-1])

@@ -9,13 +9,14 @@ from typing import Any
 from quantcli.data.pictures.steps import FILTERS, Preprocessing, Size
 from quantcli.data.reading import Reading
 from quantcli.errors import InputError, first_line
+from quantcli.files import read_text
 
 _NOT_APPLIED = ("do_pad", "size_divisor", "keep_aspect_ratio", "do_thumbnail", "rescale_offset")
 
 
 def read_processor(path: Path, steps: Preprocessing, reading: Reading) -> Preprocessing:
     try:
-        settings = json.loads(path.read_bytes())
+        settings = json.loads(read_text(path))
         settings = settings.get("image_processor", settings)
         settings = {key: value for key, value in settings.items() if value is not None}
         if not {"size", "crop_size", "image_mean", "do_resize"} & set(settings):

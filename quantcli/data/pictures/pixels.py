@@ -9,8 +9,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from quantcli.arrays import Array
 from quantcli.data.pictures.steps import Preprocessing
-from quantcli.data.reading import corrupt, refuse_lfs_pointer
+from quantcli.data.reading import corrupt
 from quantcli.errors import InputError, first_line
+from quantcli.files import refuse_lfs_pointer
 
 MAX_PIXELS = 170_000_000  # just under the point at which Pillow refuses by itself
 LETTERBOX_GREY = 114  # as YOLO models are trained

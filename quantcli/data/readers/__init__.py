@@ -7,7 +7,7 @@ from pathlib import Path
 
 from quantcli.data.readers import arrays, images, onnx_tests, text
 from quantcli.data.reading import Reading, Source
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 
 @dataclass(frozen=True)

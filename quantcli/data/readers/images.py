@@ -12,7 +12,7 @@ from quantcli.data.pictures.steps import Preprocessing
 from quantcli.data.reading import RawBatch, Reading, Source, count_batches
 from quantcli.data.stacking import gather
 from quantcli.errors import InputError
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 _PIXEL_MASK = "pixel_mask"  # DETR's; all ones, as nothing is padded
 

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import RawBatch, Reading, Source, check_size, corrupt
 from quantcli.errors import InputError, first_line
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Source:

@@ -11,12 +11,11 @@ import numpy as np
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import RawBatch, Reading, Source, corrupt, count_batches
 from quantcli.data.texts.json_lines import open_json_lines
-from quantcli.data.texts.lines import Row, encoding_of, plain_rows
+from quantcli.data.texts.lines import Row, TextFile, plain_rows
 from quantcli.data.texts.tables import open_table
 from quantcli.data.texts.tokens import Encoder
-from quantcli.data.token_inputs import ids_port, role_of
 from quantcli.errors import InputError
-from quantcli.graph.interface import Port
+from quantcli.graph.signature import Port, ids_port
 
 DEFAULT_BATCH = 8
 _FILES_TO_DESCRIBE = 3
@@ -73,7 +72,7 @@ def _encoder(reading: Reading) -> tuple[Port, _Encode, int]:
         )
     encoder = Encoder(port, reading)
     # With no mask, the model would take padding for text.
-    masked = any(role_of(other) == "mask" for other in reading.ports)
+    masked = any(other.role == "mask" for other in reading.ports)
     unbatched = len(port.shape or ()) == 1
     size = 1 if unbatched else reading.batch_size(port, DEFAULT_BATCH if masked else 1)
     reading.notes.append(
@@ -83,16 +82,17 @@ def _encoder(reading: Reading) -> tuple[Port, _Encode, int]:
 
 
 def _open(path: Path, reading: Reading, describe: bool) -> _Rows:
-    if encoding_of(path) == "cp1252":
+    file = TextFile(path, reading.config.encoding)
+    if file.encoding == "cp1252" and not reading.config.encoding:
         reading.warnings.append(
-            f"{path}: is not UTF-8, and was read as Windows-1252. If that is wrong, save it as "
-            "UTF-8."
+            f"{path}: is not UTF-8, and was read as Windows-1252. If that is wrong, name its "
+            "encoding with --encoding."
         )
     suffix, columns = path.suffix.lower(), reading.config.column
     if suffix == ".txt" and not columns:
-        return partial(plain_rows, path)
+        return partial(plain_rows, file)
     opener = open_json_lines if suffix in (".jsonl", ".ndjson") else open_table
-    layout = opener(path, columns)
+    layout = opener(file, columns)
     if describe:
         reading.notes.append(f"{path}: read {layout}.")
     return layout.rows

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
 
 from quantcli.data.conform import listed
+from quantcli.data.texts.lines import TextFile
 from quantcli.errors import InputError
 
 TEXT_NAMES = frozenset({"text", "sentence", "content", "review", "prompt", "body", "document"})
@@ -21,23 +21,23 @@ def is_number(cell: str) -> bool:
 
 
 def choose_columns(
-    path: Path, asked: Sequence[str], names: Sequence[str], body: Sequence[Sequence[str]]
+    file: TextFile, asked: Sequence[str], names: Sequence[str], body: Sequence[Sequence[str]]
 ) -> list[int]:
     """`names` is empty for a table with no header. `body` is its first rows."""
     width = max([len(names), *map(len, body)])
     columns = [[row[i] for row in body if i < len(row) and row[i].strip()] for i in range(width)]
     labels = [column_label(index, names) for index in range(width)]
     if asked:
-        return [_find(path, column, names, labels) for column in asked]
+        return [_find(file, column, names, labels) for column in asked]
     worded = [i for i, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) < len(cells)]
     prose = [i for i in worded if fmean(map(words, columns[i])) >= 2] or worded
     named = [i for i in worded if i < len(names) and normal(names[i]) in TEXT_NAMES]
     if len(named) == 1 or len(prose) == 1:
         return named if len(named) == 1 else prose
     if not prose:
-        raise InputError(f"{path}: has no column of text. Choose one with --column.")
+        raise InputError(f"{file}: has no column of text. Choose one with --column.")
     raise InputError(
-        f"{path}: has text in more than one column: {listed(labels[i] for i in prose)}. Choose "
+        f"{file}: has text in more than one column: {listed(labels[i] for i in prose)}. Choose "
         "one with --column, or give --column twice for sentence pairs."
     )
 
@@ -52,7 +52,7 @@ def column_label(index: int, names: Sequence[str]) -> str:
     return f"{index + 1} ({named[:40]!r})" if named else str(index + 1)
 
 
-def _find(path: Path, column: str, names: Sequence[str], labels: Sequence[str]) -> int:
+def _find(file: TextFile, column: str, names: Sequence[str], labels: Sequence[str]) -> int:
     matches = [i for i, name in enumerate(names) if name == column]
     matches = matches or [i for i, name in enumerate(names) if normal(name) == normal(column)]
     if column.isdecimal() and 1 <= int(column) <= len(labels):
@@ -61,5 +61,5 @@ def _find(path: Path, column: str, names: Sequence[str], labels: Sequence[str]) 
         return matches[0]
     problem = "has more than one column" if matches else "has no column"
     raise InputError(
-        f"{path}: {problem} {column!r}. Give --column a name or number from: {listed(labels, 20)}."
+        f"{file}: {problem} {column!r}. Give --column a name or number from: {listed(labels, 20)}."
     )

@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from quantcli.data.texts.columns import choose_columns
-from quantcli.data.texts.lines import Row, make_row, read_lines
+from quantcli.data.texts.lines import Row, TextFile, make_row
 from quantcli.errors import InputError, first_line
 
 _ROWS_TO_STUDY = 200
@@ -16,14 +15,14 @@ _ROWS_TO_STUDY = 200
 
 @dataclass(frozen=True)
 class JsonLines:
-    path: Path
+    file: TextFile
     keys: Sequence[str]
 
     def __str__(self) -> str:
         return f"field {' with '.join(map(repr, self.keys))}"
 
     def rows(self) -> Iterator[Row]:
-        for line, record in _records(self.path):
+        for line, record in _records(self.file):
             if isinstance(record, str):
                 yield Row(line, (), record)
                 continue
@@ -34,21 +33,21 @@ class JsonLines:
                 yield Row(line, (), f"has something other than a string in the {self}")
 
 
-def open_json_lines(path: Path, asked: Sequence[str]) -> JsonLines:
-    head = list(islice(_records(path), _ROWS_TO_STUDY))
+def open_json_lines(file: TextFile, asked: Sequence[str]) -> JsonLines:
+    head = list(islice(_records(file), _ROWS_TO_STUDY))
     records = [record for _, record in head if isinstance(record, dict)]
     if not records:
         if head:
-            raise InputError(f"{path}:{head[0][0]}: {head[0][1]}. Write one JSON value a line.")
-        return JsonLines(path, ["text"])
+            raise InputError(f"{file}:{head[0][0]}: {head[0][1]}. Write one JSON value a line.")
+        return JsonLines(file, ["text"])
     keys = list(dict.fromkeys(key for record in records for key in record))
     body = [[v if isinstance(v := r.get(key), str) else "" for key in keys] for r in records]
-    return JsonLines(path, [keys[index] for index in choose_columns(path, asked, keys, body)])
+    return JsonLines(file, [keys[index] for index in choose_columns(file, asked, keys, body)])
 
 
-def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | str]]:
+def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """Each line's fields, or what is wrong with it."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(file.lines(), 1):
         if not line.strip():
             continue
         try:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from statistics import median
 
 from quantcli.data.texts.columns import (
@@ -17,7 +16,7 @@ from quantcli.data.texts.columns import (
     normal,
     words,
 )
-from quantcli.data.texts.lines import MAX_LINE_CHARACTERS, Row, make_row, read_lines
+from quantcli.data.texts.lines import MAX_LINE_CHARACTERS, Row, TextFile, make_row
 
 _ROWS_TO_STUDY = 200
 _ONE_COLUMN = "\x1f"
@@ -29,7 +28,7 @@ _HEADER_WORDS = TEXT_NAMES | {"label", "id", "question", "answer", "query", "sen
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    file: TextFile
     delimiter: str
     quoted: bool = True
     first_line: int = 1  # of the data
@@ -62,7 +61,7 @@ class Table:
         """The line and cells of each row that is not empty; None for cells that do not parse."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         reader = csv.reader(
-            (_SPACES_AFTER_QUOTE.sub("", line) for line in read_lines(self.path)),
+            (_SPACES_AFTER_QUOTE.sub("", line) for line in self.file.lines()),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -85,8 +84,8 @@ class Table:
         return [(line, cells) for line, cells in islice(self.records(), _ROWS_TO_STUDY) if cells]
 
 
-def open_table(path: Path, asked: Sequence[str]) -> Table:
-    table = _with_delimiter(path)
+def open_table(file: TextFile, asked: Sequence[str]) -> Table:
+    table = _with_delimiter(file)
     head = table.head()
     if not head:
         return table
@@ -101,18 +100,18 @@ def open_table(path: Path, asked: Sequence[str]) -> Table:
         first_line=head[start][0] + has_header,
         header=header,
         width=width,
-        columns=choose_columns(path, asked, header, [row[:width] for row in body])
+        columns=choose_columns(file, asked, header, [row[:width] for row in body])
         if body
         else (0,),
     )
 
 
-def _with_delimiter(path: Path) -> Table:
+def _with_delimiter(file: TextFile) -> Table:
     """The delimiter that gives most rows the same number of fields."""
-    candidates = [Table(path, delimiter) for delimiter in _DELIMITERS]
-    candidates.insert(1, Table(path, "\t", quoted=False))
+    candidates = [Table(file, delimiter) for delimiter in _DELIMITERS]
+    candidates.insert(1, Table(file, "\t", quoted=False))
     table = max(candidates, key=_regularity)
-    single = Table(path, _ONE_COLUMN)
+    single = Table(file, _ONE_COLUMN)
     first = next((normal(cells[0]) for _, cells in single.head()), "")
     if _regularity(table) < 0.5 or first in TEXT_NAMES:
         table = single

@@ -9,11 +9,11 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports
-from quantcli.data.consumers import annotated_copy, demands_on, position_limit
 from quantcli.data.reading import Reading
-from quantcli.data.token_inputs import past_axis, role_of
 from quantcli.errors import InputError, first_line
-from quantcli.graph.interface import Port
+from quantcli.files import read_text
+from quantcli.graph.demands import annotated_copy, demands_on, position_limit
+from quantcli.graph.signature import Port
 
 DEFAULT_MAX_LENGTH = 512
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|endoftext|>", "</s>")
@@ -73,12 +73,12 @@ class Encoder:
         return {port.name: self._fill(port, ids, mask, types) for port in self._ports}
 
     def _fill(self, port: Port, ids: Array, mask: Array, types: Array) -> Array:
-        role = "ids" if port is self._ids else role_of(port)
+        role = "ids" if port is self._ids else port.role
         if role == "use_cache":
             return np.zeros([1] * len(port.shape or ()), bool)
         if role == "cache":
             shape = [size if isinstance(size, int) else len(ids) for size in port.shape or ()]
-            shape[past_axis(port) or 0] = 0
+            shape[port.past_axis or 0] = 0
             return np.zeros(shape, port.dtype)
         if role == "positions":
             positions = np.arange(ids.shape[1])
@@ -91,9 +91,9 @@ class Encoder:
 
 
 def _can_fill(port: Port) -> bool:
-    role = role_of(port)
+    role = port.role
     if role == "cache":
-        return past_axis(port) is not None
+        return port.past_axis is not None
     return role is not None and len(port.shape or ()) <= 2
 
 
@@ -109,7 +109,7 @@ def _load(path: Path, max_length: int) -> tuple[Callable[[tuple[str, ...]], Any]
     try:
         # The file's own padding and truncation are replaced in the JSON, which, unlike the
         # methods that set them, is the same in every version of the library.
-        settings = json.loads(path.read_bytes())
+        settings = json.loads(read_text(path))
         padding = settings.get("padding") or {}
         truncation = {"max_length": max_length, "strategy": "LongestFirst", "stride": 0}
         settings |= {"padding": None, "truncation": truncation | {"direction": "Right"}}

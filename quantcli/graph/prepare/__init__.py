@@ -6,17 +6,15 @@ from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
 from quantcli.errors import InputError, first_line
 from quantcli.graph.edit import remove_unused
 from quantcli.graph.load import Source
-from quantcli.graph.prepare.attributes import check_attributes
-from quantcli.graph.prepare.constants import fold_constants
+from quantcli.graph.prepare.constants import Evaluate, fold_constants
 from quantcli.graph.prepare.gemm import simplify_gemms
 from quantcli.graph.prepare.half import widen_half
-from quantcli.graph.prepare.identities import remove_identities
 from quantcli.graph.prepare.names import name_everything
-from quantcli.graph.prepare.opset import raise_opset
+from quantcli.graph.prepare.opset import check_attributes, raise_opset
 from quantcli.graph.prepare.patterns import recognise_patterns
+from quantcli.graph.prepare.redundancy import remove_identities, tie_copies
 from quantcli.graph.prepare.scalings import fold_scalings
 from quantcli.graph.prepare.shapes import infer_shapes
-from quantcli.graph.prepare.ties import tie_copies
 
 
 def normalize(source: Source) -> ir.Model:
@@ -44,12 +42,12 @@ def normalize(source: Source) -> ir.Model:
     return model
 
 
-def prepare(source: Source, fold: bool = True) -> ir.Model:
+def prepare(source: Source, evaluate: Evaluate, fold: bool = True) -> ir.Model:
     """The graph that gets quantized. Without `fold`, every weight keeps its source values."""
     model = normalize(source)
     widen_half(model)
     remove_identities(model)
-    fold_constants(model, source.path)
+    fold_constants(model, evaluate)
     infer_shapes(model)
     simplify_gemms(model)
     tie_copies(model)

@@ -1,27 +1,26 @@
 """Compute chains of constants once, so that computed weights become weights."""
 
 import math
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.graph.edit import Editor, inherit, is_constant, name_of, remove_unused
-from quantcli.graph.extract import extract
-from quantcli.graph.session import Session, unoptimized
+from quantcli.graph.operators import Trait, has, operator_of
+from quantcli.graph.segments import extract
 from quantcli.graph.storage import LARGE_BYTES
 
-# Random results, and tensors that someone has already quantized.
-_NEVER = {
-    "Bernoulli", "DequantizeLinear", "Dropout", "If", "Loop", "Multinomial", "QuantizeLinear",
-    "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Scan",
-}  # fmt: skip
-# These can turn a few bytes into many.
-_GROWING = {"ConstantOfShape", "Expand", "OneHot", "Range", "Tile"}
+# Runs a model that has no inputs, and gives its outputs by name.
+Evaluate: TypeAlias = Callable[[ir.Model], Mapping[str, object]]
+
+# A QDQ node belongs to a tensor that someone has already quantized.
+_NEVER = Trait.RANDOM | Trait.CONTROL_FLOW | Trait.QDQ
 _MAX_GROWN_SIZE = 1024
 
 
-def fold_constants(model: ir.Model, path: Path) -> None:
+def fold_constants(model: ir.Model, evaluate: Evaluate) -> None:
     foldable: dict[ir.Node, None] = {}
     for node in model.graph.all_nodes():
         known = (v is None or is_constant(v) or v.producer() in foldable for v in node.inputs)
@@ -41,7 +40,9 @@ def fold_constants(model: ir.Model, path: Path) -> None:
     # Weights go one at a time, so that they are never all in memory.
     for group in filter(None, (light, *([value] for value in heavy))):
         nodes = sorted({node for value in group for node in chains[value]}, key=order.__getitem__)
-        for value, array in zip(group, _evaluate(model, nodes, group, path), strict=True):
+        arrays = evaluate(extract(model, nodes, group))
+        for value in group:
+            array = arrays[name_of(value)]
             if isinstance(array, np.ndarray) and array.dtype != object:
                 folded[value] = editor.constant("folded", array)
                 inherit(
@@ -54,19 +55,19 @@ def fold_constants(model: ir.Model, path: Path) -> None:
 
 
 def _may_fold(node: ir.Node) -> bool:
-    if node.domain or node.op_type in _NEVER or any(v.is_graph_output() for v in node.outputs):
+    if node.domain or has(node, _NEVER) or any(v.is_graph_output() for v in node.outputs):
         return False
     if any(v.dtype == ir.DataType.BFLOAT16 for v in node.outputs):
         return False
     shape, source = node.outputs[0].shape, node.inputs[0]
-    if node.op_type in _GROWING:
+    if has(node, Trait.GROWS):
         return (
             shape is not None and shape.is_static() and math.prod(shape.numpy()) <= _MAX_GROWN_SIZE
         )
     if node.op_type == "Transpose" and source is not None and source.const_value is not None:
         # Layers look through this one, and a tied weight stays one tensor.
         return len(source.const_value.shape) != 2 or not all(
-            reader.op_type in ("MatMul", "Gemm") for reader in node.outputs[0].consumers()
+            operator_of(reader).layer == "linear" for reader in node.outputs[0].consumers()
         )
     return True
 
@@ -85,10 +86,3 @@ def _chain(value: ir.Value) -> set[ir.Node]:
 def _reads_weights(chain: set[ir.Node]) -> bool:
     tensors = (value.const_value for node in chain for value in node.inputs if value is not None)
     return any(tensor is not None and tensor.nbytes >= LARGE_BYTES for tensor in tensors)
-
-
-def _evaluate(
-    model: ir.Model, nodes: list[ir.Node], wanted: list[ir.Value], path: Path
-) -> list[object]:
-    results = Session(extract(model, nodes, wanted), path, threads=1, adjust=unoptimized).run({})
-    return [results[name_of(value)] for value in wanted]

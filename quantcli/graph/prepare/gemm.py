@@ -10,7 +10,7 @@ from quantcli.graph.layers import Layer, find_layers
 def simplify_gemms(model: ir.Model) -> None:
     editor = Editor(model)
     for layer in find_layers(model):
-        if layer.node.op_type == "Gemm" and layer.kind == "linear":
+        if layer.has_bias_input and layer.kind == "linear":
             _simplify(editor, layer)
 
 

@@ -1,20 +1,22 @@
 """Convert old graphs to an opset with per-channel scales, HardSwish and LayerNormalization."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
 import onnx.version_converter
 import onnx_ir as ir
 
 from quantcli.errors import InputError, first_line
-from quantcli.graph.prepare.resize import (
-    FIRST_RESIZE_OPSET,
-    replace_retired_modes,
-    restore_rounding,
-)
+from quantcli.graph.operators import op_name
 from quantcli.graph.protos import from_proto, to_proto
 
 WANTED_OPSET = 17
 _PER_CHANNEL_OPSET = 13
+_FIRST_RESIZE_OPSET = 10
+_COORDINATES, _ROUNDING = "coordinate_transformation_mode", "nearest_mode"
+# The retired mode's coordinates lie half a pixel further on, which another rounding makes up for.
+_HALF_A_PIXEL_ON = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
 
 def opset_of(model: ir.Model) -> int:
@@ -26,7 +28,7 @@ def raise_opset(model: ir.Model, path: Path) -> ir.Model:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     model.opset_imports.setdefault("", WANTED_OPSET)
     if opset_of(model) < _PER_CHANNEL_OPSET:
-        replace_retired_modes(model)
+        _replace_retired_modes(model)
     failure: Exception | None = None
     for version in (WANTED_OPSET, _PER_CHANNEL_OPSET):
         if opset_of(model) >= version:
@@ -61,8 +63,53 @@ def _convert(model: ir.Model, version: int) -> ir.Model:
             port.type, port.shape = original.type, original.shape
             port.doc_string = original.doc_string
             port.metadata_props.update(original.metadata_props)
-    if opset_of(model) == FIRST_RESIZE_OPSET:
-        restore_rounding(graph)
+    if opset_of(model) == _FIRST_RESIZE_OPSET:
+        _restore_rounding(graph)
     graph.metadata_props.update(model.graph.metadata_props)
     model.graph = graph
     return model
+
+
+def _replace_retired_modes(model: ir.Model) -> None:
+    """Before conversion: opset 13 dropped the mode that TensorFlow's exporter writes."""
+    for node in _nearest_resizes(model.graph):
+        rounding = _HALF_A_PIXEL_ON.get(node.attributes.get_string(_ROUNDING, "round_prefer_floor"))
+        if rounding and node.attributes.get_string(_COORDINATES) == "tf_half_pixel_for_nn":
+            node.attributes.add(ir.AttrString(_COORDINATES, "half_pixel"))
+            node.attributes.add(ir.AttrString(_ROUNDING, rounding))
+
+
+def _restore_rounding(graph: ir.Graph) -> None:
+    """After conversion: opset 10's Resize rounds up when it shrinks, which the converter drops."""
+    for node in _nearest_resizes(graph):
+        scales = ir.convenience.get_const_tensor(node.inputs[2]) if node.inputs[2] else None
+        if scales is not None and (scales.numpy() <= 1).all():
+            node.attributes.add(ir.AttrString(_ROUNDING, "ceil"))
+
+
+def _nearest_resizes(graph: ir.Graph) -> Iterator[ir.Node]:
+    for node in graph.all_nodes():
+        if op_name(node) == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest":
+            yield node
+
+
+def check_attributes(model: ir.Model) -> None:
+    """Raises ValueError. Operators that ONNX does not define are left to the runtime."""
+    for node in model.graph.all_nodes():
+        if node.domain or not onnx.defs.has(node.op_type, opset_of(model)):
+            continue
+        declared = onnx.defs.get_schema(node.op_type, opset_of(model)).attributes
+        for name, attribute in node.attributes.items():
+            given = getattr(onnx.defs.OpSchema.AttrType, attribute.type.name, None)
+            if name in declared and declared[name].type != given:
+                raise ValueError(f"the {name!r} of a {node.op_type} has the wrong type")
+        if node.op_type == "Conv" and not _groups_fit(node):
+            raise ValueError("a Conv's groups do not divide its output channels")
+
+
+def _groups_fit(conv: ir.Node) -> bool:
+    groups, weight = conv.attributes.get_int("group", 1), conv.inputs[1:2]
+    tensor = weight[0].const_value if weight and weight[0] else None
+    return groups > 0 and not (
+        tensor is not None and tensor.shape and tensor.shape.numpy()[0] % groups
+    )

@@ -109,7 +109,7 @@ def _scaling(node: ir.Node, x: ir.Value, layer: Layer, channels: int) -> _Scalin
 
 def _batch_norm(node: ir.Node, x: ir.Value, layer: Layer, channels: int) -> _Scaling | None:
     parts = [a.astype(np.float64) for v in node.inputs[1:] if (a := constant(v)) is not None]
-    on_channels = layer.node.op_type != "MatMul" or rank(x) == 2
+    on_channels = layer.has_bias_input or rank(x) == 2
     if len(parts) != 4 or not on_channels or len(node.outputs) > 1 or parts[0].shape != (channels,):
         return None
     gain, shift, mean, variance = parts
@@ -122,7 +122,7 @@ def _per_channel(values: Array | None, x: ir.Value, layer: Layer, channels: int)
     """The constant for each channel, if it varies along no other axis and adds none."""
     if values is None or values.dtype != np.float32 or not np.isfinite(values).all():
         return None
-    known = len(layer.shape) if layer.node.op_type != "MatMul" else rank(x) or 1
+    known = len(layer.shape) if layer.has_bias_input else rank(x) or 1
     if values.ndim > known:
         return None
     wanted = _channel_shape(layer)
@@ -140,7 +140,7 @@ def _channel_shape(layer: Layer) -> tuple[int, ...]:
 
 def _is_full(node: ir.Node, x: ir.Value, layer: Layer) -> bool:
     """False if the constant of `node` might be broadcasting `x` up to the layer's input."""
-    right_rank = layer.node.op_type == "MatMul" or rank(x) in (None, len(layer.shape))
+    right_rank = not layer.has_bias_input or rank(x) in (None, len(layer.shape))
     if node.op_type == "BatchNormalization" or scalar(other_input(node, x)) is not None:
         return right_rank
     return bool(right_rank and x.shape and x.shape[layer.channel_axis] == layer.input_channels)

@@ -1,6 +1,6 @@
 """Profiles over the one planner. A new target is one file here."""
 
-from quantcli.config import TargetName
+from quantcli.config.parts import TargetName
 from quantcli.planning.target import Target
 from quantcli.planning.targets import openvino, ort, qnn, tensorrt
 

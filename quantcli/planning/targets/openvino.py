@@ -13,7 +13,7 @@ TARGET = Target(
     wire=wire_inputs,
     affine=_affine,
     # Its kernels saturate without VNNI too, and how they pair inputs is not documented.
-    limit=lambda layer: "full" if layer.depthwise else "7-bit",
+    limit=lambda layer: "full" if layer.depthwise else "reduce_range",
     transposes_integers=False,
     # Seen in OpenVINO 2026.5: a Concat of int8 is wrong, and with a dynamic shape a convolution
     # that has two readers and no bias gives zeros.

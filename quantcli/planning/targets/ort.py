@@ -2,24 +2,37 @@
 
 from dataclasses import replace
 
+from quantcli.graph.edit import producer
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
+from quantcli.numerics.formats import FORMATS
 from quantcli.numerics.grid import Limit
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_kernels
+from quantcli.runtimes.ort.barriers import may_become_gemm, protect_plan
 
 
 def without_saturation(layer: Layer) -> Limit:
     """Kernels pair neighbours along K. An odd channel count would pair across kernel positions."""
     if layer.depthwise:
         return "full"  # its kernel widens to 16 bits before it multiplies
-    return "pairs" if layer.kind == "linear" or layer.shape[1] % 2 == 0 else "7-bit"
+    return "pairs" if layer.kind == "linear" or layer.shape[1] % 2 == 0 else "reduce_range"
 
 
 VNNI = Target(
     wire=wire_kernels,
     affine=lambda span, inside: asymmetric(span, "uint8", inside),
-    ort_cpu=True,
-    integer_bias=True,
+    formats=FORMATS,
+    protect=protect_plan,
+    # A float bias would keep a Gemm in float, also one that the runtime makes itself.
+    integer_bias=lambda model, layer: layer.has_bias_input or may_become_gemm(model, layer.node),
+    # The runtime gives each reader of a DQ its own copy, and then no longer sees a GELU.
+    keeps_gelu=lambda node: producer(node.inputs[0], "DequantizeLinear") is not None,
+    measured=True,
+    needs_vnni=True,
+    has_costs=True,
+    quantizes_outputs=True,
+    folds_constants=True,
+    shares_constants=True,
 )
-CPU = replace(VNNI, limit=without_saturation)
+CPU = replace(VNNI, limit=without_saturation, needs_vnni=False)

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from quantcli.graph.interface import input_ports
+from quantcli.graph.signature import input_ports
 from quantcli.numerics.affine import Affine, asymmetric
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_everything
@@ -30,7 +30,9 @@ def _objections(model: ir.Model) -> list[str]:
 TARGET = Target(
     wire=wire_everything,
     affine=lambda span, inside: asymmetric(span, "uint16", inside, _MIN_WIDTH),
-    integer_bias=True,
+    integer_bias=lambda model, layer: layer.has_bias_input,
+    keeps_gelu=lambda node: True,
+    quantizes_outputs=True,
     per_channel_linear=False,
     every_operator=True,
     wide_activations=True,

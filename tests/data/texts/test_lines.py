@@ -25,9 +25,9 @@ def test_windows_1252_is_read_with_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("привет мир".encode("cp1251"), "a.txt:1: .*not UTF-8"),
+        ("こんにちは、".encode("shift_jis"), "a.txt:1: .*--encoding must name"),
         (b"good\nb\0ad\n", "a.txt:2: holds a NUL"),
-        ("hello".encode("utf-16-le"), "UTF-16 with no mark"),
+        ("hello".encode("utf-16-le"), "holds a NUL.*--encoding"),
     ],
 )
 def test_bytes_that_are_not_text(tmp_path, content, cause):
@@ -38,3 +38,15 @@ def test_bytes_that_are_not_text(tmp_path, content, cause):
 def test_only_a_fence_around_the_whole_file_is_dropped(tmp_path):
     assert texts_in(written(tmp_path / "a.txt", "```text\none\n```\n")) == ["one"]
     assert texts_in(written(tmp_path / "a.txt", "one\n```\n")) == ["one", "```"]
+
+
+@pytest.mark.parametrize("text", ["→", "½ cup", "# coding: cp1252 é", "\x1b[0mé"])
+def test_short_or_unusual_utf8_is_not_taken_for_windows_1252(tmp_path, text):
+    assert texts_in(written(tmp_path / "a.txt", text)) == [text]
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-16-le", "shift_jis"])
+@pytest.mark.parametrize(("name", "header"), [("a.txt", ""), ("a.csv", "text\n")])
+def test_any_other_encoding_can_be_named(tmp_path, encoding, name, header):
+    file = written(tmp_path / name, f"{header}привет мир\n".encode(encoding))
+    assert texts_in(file, encoding=encoding) == ["привет мир"]

@@ -1,0 +1,62 @@
+"""Save a long calibration as it goes, and take it up again where it stopped."""
+
+import hashlib
+import time
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, zip_longest
+from pathlib import Path
+
+from quantcli import __version__
+from quantcli.calibration.observer import Observer
+from quantcli.calibration.qcal import read_qcal, write_qcal
+from quantcli.calibration.statistics import Statistics
+from quantcli.data.split import Numbered
+from quantcli.errors import InputError
+
+# The clock decides only when the state is saved, and never what the result is.
+_FEWEST_SECONDS_APART, _WORK_PER_SAVE = 2.0, 50
+_MEND = "Run without --resume to start again."
+
+
+def checkpoint_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.checkpoint")
+
+
+class Checkpoint:
+    """A .qcal file whose fingerprint also tells what is observed, so that no model takes it."""
+
+    def __init__(
+        self, path: Path, observer: Observer, fingerprint: str, names: Collection[str]
+    ) -> None:
+        self._path, self._observer, self._model = path, observer, fingerprint
+        observed = ascii((__version__, sorted(names), sorted(observer.axes.items())))
+        self._key = f"{fingerprint}:{hashlib.sha256(observed.encode()).hexdigest()}"
+        self._due = time.monotonic() + _FEWEST_SECONDS_APART
+
+    def restore(self, batches: Iterator[Numbered]) -> int:
+        """Give the observer its saved state, and pass over the batches in it. Say how many."""
+        saved = read_qcal(self._path)
+        if saved.fingerprint.partition(":")[0] != self._model:
+            raise InputError(f"{self._path}: is the checkpoint of another model. {_MEND}")
+        if saved.fingerprint != self._key:
+            raise InputError(
+                f"{self._path}: was made with other settings, or by another version of quantcli. "
+                f"{_MEND}"
+            )
+        for old, new in zip_longest(saved.batches, islice(batches, len(saved.batches))):
+            if new is None or old != (new.number, new.digest):
+                raise InputError(
+                    f"{self._path}: the data or --shard has changed since it was made: batch "
+                    f"{old[0]} is {'different' if new else 'gone'}. {_MEND}"
+                )
+        self._observer.absorb(saved.tensors)
+        return len(saved.batches)
+
+    def save_if_due(self, batches: Sequence[tuple[int, str]], taken: int) -> None:
+        """The observer must hold just the first `taken` of `batches`."""
+        start = time.monotonic()
+        if start >= self._due:
+            state = Statistics(self._key, self._observer.snapshot(), tuple(batches[:taken]))
+            write_qcal(state, self._path)
+            end = time.monotonic()
+            self._due = end + max(_FEWEST_SECONDS_APART, _WORK_PER_SAVE * (end - start))

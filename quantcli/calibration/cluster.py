@@ -1,0 +1,172 @@
+"""Observe batches on a Dask cluster. Only this machine reads the model and the data."""
+
+import copy
+import threading
+import warnings
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from quantcli import __version__
+from quantcli.arrays import Batch
+from quantcli.calibration.in_order import in_order
+from quantcli.calibration.observer import Observer
+from quantcli.calibration.segmented import LimitedTap, SegmentedTap, open_tap
+from quantcli.calibration.statistics import TensorStatistics
+from quantcli.config.parts import RunSettings
+from quantcli.data.split import Numbered
+from quantcli.errors import InputError, first_line
+from quantcli.graph.protos import from_proto, to_proto
+from quantcli.graph.storage import spill
+from quantcli.runtimes.ort import OnnxRuntime
+
+# A task's size depends on the data alone, so the sums do not depend on the cluster.
+_TASK_BATCHES, _TASK_BYTES = 8, 16e6
+_WORKER_WAIT_SECONDS = 300
+_opening = threading.Lock()
+
+
+class RemoteCalibrator:
+    """All that a worker needs, weights included. A process opens it once, for all its threads."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        names: Collection[str],
+        axes: Mapping[str, int],
+        runtime: OnnxRuntime,
+        memory_limit: float | None,
+    ) -> None:
+        proto, tensors = to_proto(model)
+        self._version, self._graph = __version__, proto.SerializeToString()
+        self._weights = {
+            key: (tensor.read(0, tensor.nbytes), tensor.dtype, tensor.shape.numpy())
+            for key, tensor in tensors.items()
+        }
+        self._names, self._axes = list(names), dict(axes)
+        self._runtime, self._memory_limit = runtime, memory_limit
+        self._opened: SegmentedTap | LimitedTap | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
+
+    def observe(self, batches: Iterable[tuple[int, Batch]]) -> dict[str, TensorStatistics]:
+        tap, observer = self._open(), Observer(self._axes)
+        for number, batch in batches:
+            observer.begin(number, batch)
+            tap.run(batch, observer)
+        return observer.snapshot()
+
+    def _open(self) -> SegmentedTap | LimitedTap:
+        if self._version != __version__:
+            raise InputError(
+                f"--scheduler: a worker has quantcli {__version__}, and this machine has "
+                f"{self._version}. Install the same version everywhere."
+            )
+        with _opening:
+            if self._opened is None:
+                tensors = {
+                    key: spill([content.data], dtype, shape)
+                    for key, (content, dtype, shape) in self._weights.items()
+                }
+                model = from_proto(onnx.ModelProto.FromString(self._graph), tensors)
+                self._opened = open_tap(model, self._names, self._runtime, self._memory_limit)
+            return self._opened
+
+
+class _TaskBatches:
+    """One task's batches. Dask would search a plain list or dictionary for the keys of tasks."""
+
+    def __init__(self) -> None:
+        self.batches: list[tuple[int, Batch]] = []
+        self.bytes = 0
+
+
+def on_cluster(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    runtime: OnnxRuntime,
+    config: RunSettings,
+) -> Generator[int, None, None]:
+    """Dask runs a lost worker's tasks again, and each task's result is taken here just once."""
+    if not (runtime.threads or config.memory_limit):
+        runtime = replace(runtime, threads=1)  # Dask already runs a task on each core
+    with _connected(str(config.scheduler)) as client:
+        # Sent as a task and not scattered, so that it outlives every worker that holds it.
+        calibrator = _submit(
+            client,
+            _deliver,
+            RemoteCalibrator(model, names, observer.axes, runtime, config.memory_limit),
+        )
+        tasks = (_submit(client, _observe, calibrator, share) for share in _shares(batches))
+        for count, tensors in in_order(tasks, lambda: 2 * sum(client.nthreads().values())):
+            observer.absorb(tensors)
+            yield count
+
+
+def _shares(batches: Iterable[Numbered]) -> Iterator[_TaskBatches]:
+    share = _TaskBatches()
+    for number, _, batch in batches:
+        share.batches.append((number, copy.deepcopy(batch)))  # a loader may fill it again
+        share.bytes += sum(getattr(value, "nbytes", 0) for value in batch.values())
+        if len(share.batches) == _TASK_BATCHES or share.bytes >= _TASK_BYTES:
+            yield share
+            share = _TaskBatches()
+    if share.batches:
+        yield share
+
+
+def _deliver(calibrator: RemoteCalibrator) -> RemoteCalibrator:
+    return calibrator
+
+
+def _observe(
+    calibrator: RemoteCalibrator, share: _TaskBatches
+) -> tuple[int, dict[str, TensorStatistics]]:
+    return len(share.batches), calibrator.observe(share.batches)
+
+
+def _submit(client: Any, *call: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(*call, pure=False)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler: needs Dask. Run `pip install 'quantcli[dask]'`.") from None
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--scheduler {address}: cannot connect ({first_line(error)}). Give the address that "
+            "`dask scheduler` prints."
+        ) from error
+    try:
+        client.wait_for_workers(1, _WORKER_WAIT_SECONDS)
+        yield client
+    except distributed.exceptions.WorkerStartTimeoutError as error:
+        raise InputError(
+            f"--scheduler {address}: no worker has joined. Start one with `dask worker {address}`."
+        ) from error
+    except distributed.KilledWorker as error:
+        raise InputError(
+            f"--scheduler {address}: the same batches stopped several workers. If they ran out of "
+            "memory, add --memory-limit."
+        ) from error
+    except (distributed.CancelledError, distributed.comm.core.CommClosedError) as error:
+        raise InputError(
+            f"--scheduler {address}: lost the cluster ({first_line(error)}). Start it again; "
+            "`calibrate --resume` continues from the last checkpoint."
+        ) from error
+    finally:
+        client.close()

@@ -1,0 +1,152 @@
+"""Run batches through a monitored model: here or on a cluster, whole or in segments."""
+
+import copy
+import os
+from collections import deque
+from collections.abc import Collection, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from quantcli.arrays import Array, Batch
+from quantcli.calibration.in_order import in_order
+from quantcli.calibration.observer import Observer
+from quantcli.calibration.samples import Samples
+from quantcli.calibration.segmented import even_tap, open_tap
+from quantcli.calibration.statistics import TensorStatistics
+from quantcli.calibration.summary import Summary, summarize
+from quantcli.calibration.watched import named_channel_axes
+from quantcli.config.parts import RunSettings
+from quantcli.data.split import Numbered
+from quantcli.graph.layers import find_layers
+from quantcli.graph.signature import padding_mask
+from quantcli.runtimes.ort import OnnxRuntime
+
+# Batches under way at once. NumPy uses one core, so the others run the next batch meanwhile.
+_LANES = 2
+
+
+class _BatchResult(NamedTuple):
+    """What one batch gave in its lane."""
+
+    number: int
+    batch: Batch
+    summaries: list[tuple[str, Summary]]
+    arrays: list[tuple[str, Array]]  # to be sampled, in the order of the batches
+
+
+@dataclass(frozen=True)
+class Observe:
+    """Called with a model, it gives the statistics of the tensors in `names`."""
+
+    label: object  # names the model in errors
+    config: RunSettings
+
+    def __call__(
+        self,
+        model: ir.Model,
+        names: Collection[str],
+        batches: Iterable[Numbered],
+        samples: Samples | None = None,  # filled along the way
+        by_channel: bool = True,
+    ) -> dict[str, TensorStatistics]:
+        observer = Observer(named_channel_axes(find_layers(model)) if by_channel else {})
+        deque(feed_observer(observer, model, names, batches, self.label, self.config, samples), 0)
+        observer.freeze()
+        return observer.statistics()
+
+
+def feed_observer(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    label: object,
+    config: RunSettings,
+    samples: Samples | None = None,
+) -> Generator[int, None, None]:
+    """Each time that the observer has taken more whole batches, in order, yield how many more."""
+    runtime = OnnxRuntime(str(label), config.provider, config.threads)
+    # Samples go to this machine's scratch files, and depend on the batches before them.
+    if config.scheduler and not samples:
+        from quantcli.calibration.cluster import on_cluster
+
+        return on_cluster(observer, model, names, batches, runtime, config)
+    if config.memory_limit or config.threads or _cores() == 1:
+        return _one_by_one(observer, model, names, batches, runtime, config, samples)
+    return _in_lanes(observer, model, names, batches, runtime, samples)
+
+
+def _one_by_one(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    runtime: OnnxRuntime,
+    config: RunSettings,
+    samples: Samples | None,
+) -> Generator[int, None, None]:
+    observed, sampled = set(names), set(samples.names if samples else ())
+    tap = open_tap(model, observed | sampled, runtime, config.memory_limit)
+
+    def take(name: str, array: Array) -> None:
+        if name in observed:
+            observer(name, array)
+        if samples and name in sampled:
+            samples(name, array)
+
+    for number, _, batch in batches:
+        observer.begin(number, batch)
+        if samples:
+            samples.begin(batch)
+        tap.run(batch, take)
+        yield 1
+
+
+def _in_lanes(
+    observer: Observer,
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[Numbered],
+    runtime: OnnxRuntime,
+    samples: Samples | None,
+) -> Generator[int, None, None]:
+    observed, sampled = set(names), set(samples.names if samples else ())
+    # Where the lanes alone fill the cores, the runtime's own threads would only wait on each other.
+    runtime = replace(runtime, threads=1) if _cores() <= _LANES else runtime
+    tap = even_tap(model, observed | sampled, runtime)
+
+    def run(number: int, batch: Batch) -> _BatchResult:
+        mask, result = padding_mask(batch), _BatchResult(number, batch, [], [])
+
+        def take(name: str, array: Array) -> None:
+            if name in observed and (summary := summarize(array, observer.axes.get(name), mask)):
+                result.summaries.append((name, summary))
+            if name in sampled:
+                result.arrays.append((name, array))
+
+        tap.run(batch, take)
+        return result
+
+    pool = ThreadPoolExecutor(_LANES)
+    try:
+        # Copied, because a loader may fill the same array again.
+        tasks = (pool.submit(run, number, copy.deepcopy(batch)) for number, _, batch in batches)
+        for result in in_order(tasks, lambda: _LANES):
+            for name, summary in result.summaries:
+                observer.add(result.number, name, summary)
+            if samples:
+                samples.begin(result.batch)
+                while result.arrays:
+                    samples(*result.arrays.pop(0))
+            yield 1
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,248 @@
+"""The settings, in parts. A step's signature names the one part that it reads."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+
+from quantcli.config.values import convert_fields
+from quantcli.errors import InputError
+
+Effort: TypeAlias = Literal["balanced", "fast", "thorough"]
+Placement: TypeAlias = Literal["auto", "all"]
+Method: TypeAlias = Literal["auto", "minmax", "moving-average", "percentile", "entropy", "mse"]
+Mode: TypeAlias = Literal["static", "dynamic", "weights"]
+WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16"]
+TargetName: TypeAlias = Literal["ort-cpu", "ort-vnni", "tensorrt", "openvino", "qnn"]
+Granularity: TypeAlias = Literal["channel", "tensor"]
+Algorithm: TypeAlias = Literal[
+    "folding", "equalization", "clipping", "gptq", "adaround", "bias-correction", "guard"
+]
+Precision: TypeAlias = Literal[
+    "float32",  # left alone
+    "int8",  # integer kernel, calibrated ranges
+    "int8-dynamic",  # integer kernel, ranges found at run time
+    "int8-weights",  # stored in 8 bits, computed in float
+    "int8-block",  # from here to q8_0: blocks on MatMulNBits
+    "int4",
+    "q4_0",
+    "q4_1",
+    "q8_0",
+    "fp16",  # stored in 16 bits, computed in float
+]
+
+
+# A description finishes the sentence "--flag: must be ...".
+_ABOVE_ZERO = Meta(gt=0, description="above 0")
+Count: TypeAlias = Annotated[int, _ABOVE_ZERO]
+Amount: TypeAlias = Annotated[float, _ABOVE_ZERO]
+NonEmptyPath: TypeAlias = Annotated[
+    str, Meta(min_length=1, description="a path (if the path is empty, is a shell variable unset?)")
+]
+_Function: TypeAlias = Annotated[
+    str, Meta(pattern=r"^.+:[^\W\d]\w*$", description="of the form FILE.py:FUNCTION")
+]
+_Percentile = Meta(gt=50, le=100, description="above 50 and at most 100, such as 99.99")
+_Share = Meta(gt=0, le=1, description="above 0 and at most 1")
+_PerChannel = Meta(min_length=1, description="one number, or one for each channel")
+
+GGML_NAMES = ("q4_0", "q4_1", "q8_0")
+ONNX_RUNTIME_TARGETS = ("ort-cpu", "ort-vnni")
+PORTABLE_PRECISIONS = ("float32", "fp16", "int8", "int8-weights")  # every target runs these
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """Settings for the layers whose node or weight name matches. Later rules win."""
+
+    pattern: str
+    precision: Precision | None = None
+    method: Method | None = None
+    granularity: Granularity | None = None
+    range: tuple[float, float] | None = None  # forced on the layer's activation input
+
+    def __post_init__(self) -> None:
+        convert_fields(self, prefix="rule ")
+        _check_pattern(self.pattern, "rule pattern")
+        label = f"rule {self.pattern!r}"
+        if (self.precision or self.method or self.granularity or self.range) is None:
+            raise InputError(
+                f"{label}: sets nothing. Give it a precision, method, granularity or range."
+            )
+        if self.range and self.range[0] >= self.range[1]:
+            raise InputError(f"{label}: its range must be [low, high], low below high.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Settings:
+    seed: Annotated[int, Meta(ge=0, description="0 or more")] = 0
+
+    def __post_init__(self) -> None:
+        convert_fields(self, prefix="--")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizationSettings(_Settings):
+    """What to make. With no mode, `weights` implies "weights"; otherwise it is "static"."""
+
+    mode: Mode | None = None
+    weights: WeightType | None = None
+    block_size: int = 32
+    target: TargetName = "ort-cpu"
+    effort: Effort = "balanced"
+    placement: Placement = "auto"
+    method: Method = "auto"
+    percentile: Annotated[float, _Percentile] = 99.999
+    averaging_constant: Annotated[float, _Share] = 0.01
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
+    without: Sequence[Algorithm] = ()
+    calibration: str | None = None
+
+    @property
+    def effective_mode(self) -> Mode:
+        return self.mode or ("weights" if self.weights else "static")
+
+    @property
+    def precision(self) -> Precision:
+        """What a layer gets unless a rule, its kernels or the search say otherwise."""
+        if self.effective_mode != "weights":
+            return "int8" if self.effective_mode == "static" else "int8-dynamic"
+        return "int8-block" if self.weights in (None, "int8") else self.weights
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("include", "exclude"):
+            for pattern in getattr(self, name):
+                _check_pattern(pattern, f"--{name}")
+        mode, block = self.effective_mode, f"--block-size {self.block_size}"
+        if self.block_size not in (16, 32, 64, 128, 256):
+            raise InputError(f"{block}: must be 16, 32, 64, 128 or 256.")
+        if self.weights not in (None, "int8") and mode != "weights":
+            raise InputError(
+                f"--weights {self.weights}: --mode {mode} has only int8. Use --mode weights."
+            )
+        for precision in filter(None, (self.precision, *(rule.precision for rule in self.rules))):
+            if precision in GGML_NAMES and self.block_size != 32:
+                raise InputError(
+                    f"{block}: {precision} always has blocks of 32. Drop --block-size, or use "
+                    "int4 or int8."
+                )
+            if precision not in PORTABLE_PRECISIONS and self.target not in ONNX_RUNTIME_TARGETS:
+                raise InputError(
+                    f"--target {self.target}: {precision} needs operators that only ONNX Runtime "
+                    "runs. Use --target ort-cpu or ort-vnni, or static int8."
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateSettings(_Settings):
+    """How a model is scored, and the limits that it must meet."""
+
+    min_sqnr: float | None = None
+    min_agreement: float | None = None
+    min_speedup: Amount | None = None
+    max_size: Amount | None = None
+    metric: _Function | None = None
+    min_metric: float | None = None
+    keep_failed: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_agreement and not 1 < self.min_agreement <= 100:
+            raise InputError(
+                "--min-agreement: must be a percentage from 0 to 100, such as 99, not "
+                f"{self.min_agreement:g}."
+            )
+        if self.min_metric is not None and self.metric is None:
+            raise InputError(
+                "--min-metric: there is no metric to gate. Add --metric FILE.py:FUNCTION."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(_Settings):
+    """Where batches come from, and how files become them."""
+
+    data: Sequence[NonEmptyPath] = ()
+    eval_data: Sequence[NonEmptyPath] = ()
+    labels: str | None = None
+    loader: _Function | None = None
+    batch_size: Count | None = None
+    limit: Count | None = None
+    skip_bad: bool = False
+
+    # Random inputs, by input name. A shape is spelled "1x8:128".
+    random: Count | None = None
+    shape: Mapping[str, str] = field(default_factory=dict, hash=False)
+    range: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+
+    # Images.
+    preprocessor: str | None = None  # a preprocessor_config.json
+    image_size: tuple[Count, Count] | None = None  # height, width
+    fit: Literal["crop", "resize", "letterbox"] | None = None
+    resize: Count | None = None  # the short side, before the crop
+    mean: Annotated[Sequence[float], _PerChannel] | None = None
+    std: Annotated[Sequence[Amount], _PerChannel] | None = None
+    layout: Literal["nchw", "nhwc"] | None = None
+    channel_order: Literal["rgb", "bgr"] | None = None
+
+    # Text.
+    tokenizer: str | None = None
+    column: Sequence[str] = ()
+    max_length: Count | None = None
+    encoding: str | None = None
+
+    @property
+    def names_data(self) -> bool:
+        return bool(self.data or self.loader or self.random)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, (low, high) in self.range.items():
+            if low > high:
+                raise InputError(f"--range {name}: {low:g} is above {high:g}. Write LOW:HIGH.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding {self.encoding}: is not a text encoding. Give a name that Python "
+                "knows, such as cp1251 or shift_jis."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(_Settings):
+    """Where a model runs, and with how much memory and scratch space."""
+
+    provider: Literal["cpu", "cuda"] = "cpu"
+    threads: Count | None = None
+    sample_limit: Amount = 2048  # MB of layer inputs that searches may keep in scratch files
+    memory_limit: Amount | None = None  # MB of activations alive at once
+    shard: tuple[int, int] | None = None  # I of N, from 1
+    resume: bool = False
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        index, count = self.shard or (1, 1)
+        if not 1 <= index <= count:
+            raise InputError(
+                f"--shard {index}/{count}: shards count from 1, so I/N needs 1 <= I <= N."
+            )
+
+
+def _check_pattern(pattern: str, label: str) -> None:
+    if not pattern:
+        # Usually an unset shell variable, and it would match every layer.
+        raise InputError(f"{label}: the pattern is empty. To match every layer, write '.*'.")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{label}: {pattern!r} is not a regular expression ({error}). Write .* for any text, "
+            "and a backslash before a literal bracket."
+        ) from None

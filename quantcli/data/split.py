@@ -1,0 +1,102 @@
+"""Split a stream into batches for the verdict, batches kept for a search, and the rest.
+
+The shares go by each batch's digest, so they do not depend on the order of the data.
+"""
+
+import bisect
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from quantcli.arrays import Batch
+from quantcli.data.spill import SpilledBatch
+
+_FEWEST_TO_SET_ASIDE, _SET_ASIDE_ONE_IN, _MOST_SET_ASIDE = 5, 10, 16
+_FEWEST_KEPT, _MOST_KEPT = _FEWEST_TO_SET_ASIDE - 1, 128  # too few to set aside are all kept
+
+
+class Numbered(NamedTuple):
+    number: int  # its place in the data, from 0
+    digest: str
+    batch: Batch
+
+
+class Kept(NamedTuple):
+    digest: str
+    number: int
+    batch: SpilledBatch
+
+    def load(self) -> Numbered:
+        return Numbered(self.number, self.digest, self.batch.load())
+
+
+def numbered(batches: Iterable[Batch]) -> Iterator[Numbered]:
+    return (Numbered(number, batch_digest(batch), batch) for number, batch in enumerate(batches))
+
+
+class DataSplit:
+    """`limit` bounds the bytes of the kept batches; a few are kept whatever their size."""
+
+    def __init__(self, sets_aside: bool, limit: float) -> None:
+        self._most_set_aside, self._limit = _MOST_SET_ASIDE if sets_aside else 0, limit
+        self._refused_from = "~"  # above every digest
+        self.set_aside: list[Kept] = []
+        self.kept: list[Kept] = []
+        self.calibrating = 0  # batches that are not set aside
+
+    def passing(self, batches: Iterable[Batch]) -> Iterator[Numbered]:
+        """Those neither set aside nor kept. The other shares are known once it has ended."""
+        waiting = self.set_aside
+        for item in numbered(batches):
+            if len(waiting) < self._most_set_aside or (
+                waiting and item.digest < waiting[-1].digest
+            ):
+                bisect.insort(waiting, _spilled(item))
+                yield from self._release(self._most_set_aside)
+            else:
+                yield from self._offer(item)
+        total = self.calibrating + len(waiting)
+        share = max(1, total // _SET_ASIDE_ONE_IN) if total >= _FEWEST_TO_SET_ASIDE else 0
+        yield from self._release(share)
+
+    def calibration_batches(self, batches: Iterable[Batch]) -> Iterator[Numbered]:
+        """All that are not set aside."""
+        yield from self.passing(batches)
+        yield from (entry.load() for entry in self.kept)
+
+    def _release(self, leave: int) -> Iterator[Numbered]:
+        while len(self.set_aside) > leave:
+            yield from self._offer(self.set_aside.pop().load())
+
+    def _offer(self, item: Numbered) -> Iterator[Numbered]:
+        self.calibrating += 1
+        if item.digest >= self._refused_from:
+            yield item
+            return
+        bisect.insort(self.kept, _spilled(item))
+        while self._keeps_too_much():
+            self._refused_from = self.kept[-1].digest
+            yield self.kept.pop().load()
+
+    def _keeps_too_much(self) -> bool:
+        too_large = sum(entry.batch.bytes for entry in self.kept) > self._limit
+        return len(self.kept) > (_FEWEST_KEPT if too_large else _MOST_KEPT)
+
+
+def _spilled(item: Numbered) -> Kept:
+    return Kept(item.digest, item.number, SpilledBatch(item.batch))
+
+
+def batch_digest(batch: Batch) -> str:
+    """Calibration files store this value, so it must never change."""
+    digest = hashlib.sha256()
+    for name, value in sorted(batch.items()):
+        for array in value if isinstance(value, list) else [value]:
+            digest.update(ascii((name, array.dtype.name, array.shape)).encode())
+            if array.dtype.kind == "O":
+                digest.update(ascii(array.tolist()).encode())
+            else:
+                digest.update(np.ravel(array).view("B").data)
+    return digest.hexdigest()[:32]

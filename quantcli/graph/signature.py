@@ -1,0 +1,135 @@
+"""What a model takes and gives, and which ports are token ids, masks, positions and caches."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from quantcli.arrays import Array, Batch
+
+Role: TypeAlias = Literal["ids", "mask", "types", "positions", "cache", "use_cache"]
+
+_ROLES: dict[Role, str] = {  # by the names that exporters give; the first match wins
+    "use_cache": r"use_(cache|past)",
+    "mask": r"mask",
+    "positions": r"position(s|_?ids?)?(:0)?$|^pos(_ids)?$",
+    "types": r"type_?ids?|token_?types?|segment",
+    "cache": r"^past(?!_(seq|time|observed|values$))|cache",
+    "ids": r"input_?ids|word_ids|token|^ids$",
+}
+
+
+# Not "padding_mask": frameworks disagree on whether its ones mark tokens or padding.
+_ONES_ARE_TOKENS = re.compile(r"^(?!decoder)(.*(attention|attn|input)_?mask|mask)$", re.I)
+
+
+@functools.lru_cache(1024)
+def named_role(name: str) -> Role | None:
+    return next((role for role, form in _ROLES.items() if re.search(form, name, re.I)), None)
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph input or output. A dimension is a size, a symbol, or None when it has neither."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None  # None: the rank is unknown
+    sequence: bool = False
+
+    @property
+    def role(self) -> Role | None:
+        """What its name says, if its type and shape bear that out."""
+        role, integer = named_role(self.name), self.dtype is not None and self.dtype.kind in "iu"
+        if role == "cache":  # an encoder's cache has the source's length, not the past's
+            own = not integer and ".encoder." not in self.name and len(self.shape or ()) >= 3
+            return role if own else None
+        return role if integer or role in ("mask", "use_cache") else None
+
+    @property
+    def past_axis(self) -> int | None:
+        """The axis of a key/value cache that grows; None if the cache has a fixed size."""
+        free = [(axis, str(d)) for axis, d in enumerate(self.shape or ()) if not isinstance(d, int)]
+        named = [axis for axis, symbol in free if re.search("past|seq|len", symbol, re.I)]
+        others = [axis for axis, symbol in free if axis and "batch" not in symbol.lower()]
+        return next(iter(named or others[-1:]), None)
+
+
+def input_ports(model: ir.Model) -> list[Port]:
+    """The inputs that need data: an input with an initializer needs none."""
+    return [_port(value) for value in model.graph.inputs if value.const_value is None]
+
+
+def output_ports(model: ir.Model) -> list[Port]:
+    return [_port(value) for value in model.graph.outputs]
+
+
+def _port(value: ir.Value) -> Port:
+    shape = None if value.shape is None else tuple(_dimension(dim) for dim in value.shape)
+    dtype = None if value.dtype is None else value.dtype.numpy()
+    return Port(value.name or "", dtype, shape, isinstance(value.type, ir.SequenceType))
+
+
+def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None  # some exporters write -1
+    return dim.value or None
+
+
+def has_cache(ports: Sequence[Port]) -> bool:
+    """Whether a model with these inputs keeps a key/value cache, and so runs a token at a time."""
+    return any(port.role == "cache" for port in ports)
+
+
+def returns_cache(output: str) -> bool:
+    """Any other state, such as a streaming model's, is judged like the outputs beside it."""
+    return bool(re.match(r"(present|past)s?(?![a-z])", output))
+
+
+def ids_port(ports: Sequence[Port]) -> Port | None:
+    """The input for token ids: by name, or else the only unexplained matrix of integers."""
+    named = [port for port in ports if port.role == "ids"]
+    if named:
+        return min(named, key=lambda port: port.name.startswith("decoder"))
+    plain = [port for port in ports if port.role is None]
+    if len(plain) == 1 and plain[0].dtype in ("int32", "int64") and len(plain[0].shape or ()) == 2:
+        return plain[0]
+    return None
+
+
+def padding_mask(batch: Batch) -> Array | None:
+    """True at real tokens, as [batch, sequence]; None if the batch has no padding."""
+    for name, mask in batch.items():
+        if named_role(name) == "mask" and _ONES_ARE_TOKENS.match(name) and np.ndim(mask) == 2:
+            real, ids = np.asarray(mask) == 1, batch.get("input_ids")
+            if not real.all() and (real | (mask == 0)).all():
+                # With a key/value cache, the mask also covers the tokens of earlier runs.
+                return real[:, -ids.shape[1] :] if ids is not None and ids.ndim == 2 else real
+    return None
+
+
+def without_padding(array: Array, mask: Array | None) -> Array:
+    """Keep the real positions. The rank stays, and so does the place of a channel axis."""
+    if mask is None or array.ndim < 2:
+        return array
+    batch, length = mask.shape
+    if array.ndim == 2:
+        return array[mask.ravel()] if len(array) == mask.size and length > 1 else array
+    if array.shape[0] == batch:
+        for axis in (2, 1) if array.ndim == 4 else (1, 2):  # heads come before positions
+            if array.shape[axis] == length:
+                return _real_positions(array, mask, axis)
+    if array.shape[:2] == (length, batch):
+        return array[mask.T][:, None]
+    return array
+
+
+def _real_positions(array: Array, mask: Array, axis: int) -> Array:
+    """`take` copies whole rows and lets other threads run, which indexing by a mask does not."""
+    if axis == 1:
+        return array.reshape(mask.size, 1, *array.shape[2:]).take(np.flatnonzero(mask), 0)
+    return array.swapaxes(1, 2)[mask][:, :, None]

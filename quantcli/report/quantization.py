@@ -1,0 +1,54 @@
+"""The parts of the report that only `quantize` has."""
+
+from quantcli.config import Config
+from quantcli.config.parts import QuantizationSettings
+from quantcli.evaluation.check import Check
+from quantcli.evaluation.gates import check_gates
+from quantcli.evaluation.layers import describe_layers
+from quantcli.planning.choices import unmatched_patterns
+from quantcli.record import Report, is_float_layer
+from quantcli.report import advice
+from quantcli.report.describe import describe_layer, describe_scaled_tensors, unseen_warnings
+from quantcli.search.search import Outcome
+
+
+def add_plan(
+    report: Report, outcome: Outcome, checked: Check, config: QuantizationSettings
+) -> None:
+    recipe = outcome.recipe
+    planner = recipe.planner
+    report["steps"] = outcome.steps
+    report["tensors"] = describe_scaled_tensors(planner.statistics, recipe.plan.scales)
+    for name in recipe.origins.keys() & report["tensors"].keys():
+        report["tensors"][name]["rescaled_from"] = recipe.origins[name]
+    running = {layer["name"]: layer for layer in checked.layers if "kernel" in layer}
+    report["layers"] = []
+    for layer in planner.layers:
+        info = describe_layer(layer, recipe.plan)
+        if found := running.get(layer.name):
+            info["kernel"], info["integer_kernel"] = found["kernel"], found["integer_kernel"]
+        if layer.key in outcome.sensitivity:
+            info["sensitivity"] = outcome.sensitivity[layer.key]
+        report["layers"].append(info)
+    planned = {layer.name for layer in planner.layers}
+    report["layers"] += [
+        {**layer, "reason": "already quantized in the source model"}
+        for layer in describe_layers(planner.model, None)
+        if layer["name"] not in planned and not is_float_layer(layer)
+    ]
+    report["warnings"] += unmatched_patterns(planner.layers, config)
+    report["warnings"] += planner.target.objections(planner.model)
+    if config.effective_mode == "static":
+        report["warnings"] += unseen_warnings(planner.layers, planner.statistics)
+
+
+def add_check(report: Report, outcome: Outcome, checked: Check, config: Config) -> None:
+    report["size"], report["kernels"] = checked.size, checked.kernels
+    if checked.quality:
+        report["quality"] = checked.quality
+    if checked.speed:
+        report["speed"] = checked.speed
+    report["gates"] = check_gates(config, checked.quality, checked.speed, checked.size)
+    report["passed"] = all(gate["passed"] for gate in report["gates"])
+    report["warnings"] += [*checked.warnings, *advice.warnings(report, outcome, config)]
+    report["advice"] = list(advice.advice(report, outcome, config))

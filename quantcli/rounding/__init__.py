@@ -1,1 +1,0 @@
-"""Turn float weights into integers, one algorithm a file."""

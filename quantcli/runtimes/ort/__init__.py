@@ -1,0 +1,64 @@
+"""ONNX Runtime, behind the `Runtime` protocol."""
+
+import functools
+import tempfile
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx.parser
+import onnx_ir as ir
+import onnxruntime as ort
+
+from quantcli.graph.storage import scratch
+from quantcli.runtimes.ort.kernels import OrtKernels
+from quantcli.runtimes.ort.options import Adjust, exact_products, save_optimized, unoptimized
+from quantcli.runtimes.ort.session import OrtSession
+
+_PRODUCT = """<ir_version: 8, opset_import: ["": 17]>
+product (uint8[n, k] x, int8[k, m] w) => (int32[n, m] y) { y = MatMulInteger(x, w) }"""
+
+
+@dataclass(frozen=True)
+class OnnxRuntime:
+    label: object  # names the model in errors
+    provider: str = "cpu"
+    threads: int | None = None
+    changes: tuple[Adjust, ...] = ()
+
+    def adjusted(self, *changes: Adjust) -> "OnnxRuntime":
+        return replace(self, changes=(*self.changes, *changes))
+
+    def open(self, model: ir.Model | Path) -> OrtSession:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = self.threads or 0
+        # Sessions take turns with each other and with NumPy; an idle one must not spin.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        for change in self.changes:
+            change(options)
+        return OrtSession(model, str(self.label), options, self.provider)
+
+    def kernels(self, model: ir.Model | Path) -> OrtKernels:
+        with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
+            path = Path(folder) / "optimized.onnx"
+            session = self.adjusted(partial(save_optimized, path)).open(model)
+            return OrtKernels(session, onnx.load(path, load_external_data=False).graph, model)
+
+    def without_saturation(self) -> "OnnxRuntime":
+        return self.adjusted(exact_products) if _cpu_saturates() else self
+
+    def evaluate(self, model: ir.Model) -> dict[str, Any]:
+        """The outputs of a model that has no inputs, computed as it is written."""
+        return OnnxRuntime(self.label, threads=1).adjusted(unoptimized).open(model).run({})
+
+
+@functools.cache
+def _cpu_saturates() -> bool:
+    """Without VNNI, an x86 CPU's sums of uint8 x int8 products overflow 16 bits."""
+    model = ir.from_proto(onnx.parser.parse_model(_PRODUCT))
+    x, w = np.full((4, 64), 255, np.uint8), np.full((64, 4), 127, np.int8)
+    found = OnnxRuntime("the CPU test", threads=1).open(model).run({"x": x, "w": w})["y"]
+    return bool((found != x.astype(np.int32) @ w).any())

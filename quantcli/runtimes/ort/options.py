@@ -1,0 +1,59 @@
+"""Changes to ONNX Runtime's default session options."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import onnxruntime as ort
+
+Adjust: TypeAlias = Callable[[ort.SessionOptions], None]
+
+
+def unoptimized(options: ort.SessionOptions) -> None:
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+
+
+def exact_products(options: ort.SessionOptions) -> None:
+    """Slower kernels that give a VNNI CPU's results. Elsewhere it changes nothing."""
+    options.add_session_config_entry("session.x64quantprecision", "1")
+
+
+def any_shape(options: ort.SessionOptions) -> None:
+    # The runtime would keep a memory plan for every shape that it meets.
+    options.enable_mem_pattern = False
+
+
+def share_arena(options: ort.SessionOptions) -> None:
+    """With an arena each, the segments together would keep as much as the whole graph."""
+    _register_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+
+
+@functools.cache
+def _register_arena() -> None:
+    """Only the sessions that ask for it use it."""
+    kind, place = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, ort.OrtMemType.DEFAULT
+    with suppress(RuntimeError):  # the program around us has registered one, which will do
+        ort.create_and_register_allocator(
+            ort.OrtMemoryInfo("Cpu", kind, 0, place), ort.OrtArenaCfg({})
+        )
+
+
+def frugal(options: ort.SessionOptions) -> None:
+    options.enable_cpu_mem_arena = False  # an arena grows in doublings, and never shrinks
+    unoptimized(options)  # with no fusions for a cut to break, no value depends on the cuts
+
+
+def sizes_first(options: ort.SessionOptions) -> None:
+    """In the default order a Size may run last, and keep its tensor alive until then."""
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+
+
+def save_optimized(path: Path, options: ort.SessionOptions) -> None:
+    options.optimized_model_filepath = str(path)
+    # Weights go to a file of their own, which may pass 2 GB and is never read.
+    prefix = "session.optimized_model_external_initializers"
+    options.add_session_config_entry(f"{prefix}_file_name", "optimized.data")
+    options.add_session_config_entry(f"{prefix}_min_size_in_bytes", "1024")

@@ -1,0 +1,32 @@
+"""Everything that decides a quantized model. A search tries changed copies of one."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from quantcli.algorithms.rounder import Rounder
+from quantcli.emission import emit
+from quantcli.numerics.affine import Range
+from quantcli.planning.plan import Choice, Plan
+from quantcli.planning.planner import Planner
+from quantcli.progress import Progress, silent
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    planner: Planner
+    rounder: Rounder = field(default_factory=Rounder)
+    clips: Mapping[str, Range] = field(default_factory=dict)
+    moves: Mapping[str, Choice] = field(default_factory=dict)
+    origins: Mapping[str, str] = field(default_factory=dict)  # a rescaled tensor: its source
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return self.planner.plan(self.moves, self.clips)
+
+    def build(self, progress: Progress = silent, label: str = "Quantizing") -> ir.Model:
+        planner = self.planner
+        layers = progress(planner.layers, label, len(planner.layers))
+        return emit(planner.model.clone(), layers, self.plan, self.rounder, planner.target)

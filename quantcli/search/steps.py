@@ -1,0 +1,123 @@
+"""The algorithms behind one interface: each proposes a changed recipe, for the search to judge."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from quantcli.algorithms.clipping import best_range
+from quantcli.algorithms.equalization import equalize
+from quantcli.algorithms.equalization.strength import Noise
+from quantcli.calibration.observe import Observe
+from quantcli.calibration.statistics import TensorStatistics
+from quantcli.config.parts import Algorithm
+from quantcli.data.split import Numbered
+from quantcli.graph.edit import name_of
+from quantcli.graph.layers import Layer, shared_weights
+from quantcli.planning.plan import Choice
+from quantcli.progress import Progress
+from quantcli.search.recipe import Recipe
+from quantcli.search.study import Study, loaded
+
+_LEVELS = {"full": 127, "pairs": 100, "reduce_range": 64}
+
+
+class Proposal(NamedTuple):
+    recipe: Recipe | None  # None: the algorithm found nothing to change
+    detail: str
+
+
+# An algorithm that does not apply to the recipe gives None, and the report does not list it.
+Propose: TypeAlias = Callable[[Recipe, Study, Progress], Proposal | None]
+
+
+def _equalize(recipe: Recipe, study: Study, progress: Progress) -> Proposal:
+    candidate, groups = equalized(recipe, study.fit_statistics)
+    if not groups:
+        return Proposal(None, "no tensor's channels were uneven enough")
+    batches = loaded(study.others, "Equalizing", progress)
+    candidate = _observed_again(candidate, batches, study.observe)
+    return Proposal(candidate, f"{groups} group(s) of tensors rescaled")
+
+
+def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
+    planner, samples = recipe.planner, recipe.rounder.samples
+    if planner.target.wide_activations or samples is None:
+        return None
+    readers: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in planner.layers:
+        name = name_of(layer.input or layer.node)
+        is_free = name in planner.statistics and planner.scales.is_automatic(name)
+        if recipe.plan.layers[layer.key].format.static and is_free and samples.source(layer):
+            readers[name].append(layer)
+    clips = {}
+    for name, layers in progress(readers.items(), "Clipping", len(readers)):
+        span, steps = (
+            planner.statistics[name].span,
+            recipe.plan.layers[layers[0].key].format.input_steps,
+        )
+        clips[name] = best_range(span, steps, layers, samples, recipe.rounder.seed)
+    detail = f"{len(clips)} range(s) chosen by output error"
+    return Proposal(replace(recipe, clips=clips), detail) if clips else None
+
+
+def _rounding(name: Algorithm, detail: str) -> Propose:
+    """The rounder does the work when a weight is first asked for."""
+    return lambda recipe, *_: Proposal(replace(recipe, rounder=recipe.rounder.using(name)), detail)
+
+
+STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
+    "equalization": _equalize,
+    "clipping": _clip,
+    "gptq": _rounding("gptq", "rounding errors compensated through the Hessian"),
+    "adaround": _rounding("adaround", "gradient-based rounding"),
+    "bias-correction": _rounding("bias-correction", "layers' means restored"),
+}
+
+
+def is_tunable(recipe: Recipe, layer: Layer) -> bool:
+    return layer.computes and recipe.plan.layers[layer.key].format.tunable
+
+
+def equalized(recipe: Recipe, fit_statistics: Mapping[str, TensorStatistics]) -> tuple[Recipe, int]:
+    """The new recipe, whose rescaled tensors have extremes but no histograms, and its groups."""
+    planner, plan, rounder = recipe.planner, recipe.plan, recipe.rounder
+    shared, statistics = shared_weights(planner.layers), dict(planner.statistics)
+    noise = {
+        layer.key: _noise(plan.layers[layer.key], planner.target.wide_activations)
+        for layer in planner.layers
+        if is_tunable(recipe, layer) and layer.weight not in shared
+    }
+    # A rescaled tensor needs a new range, which only its channels' extremes can give exactly.
+    by_channel = {name: len(t.channels.low) for name, t in statistics.items() if t.channels}
+    fixed = {n for n in plan.scales if planner.scales.is_set_by_rule(n) or n not in by_channel}
+    result = equalize(planner.model, statistics, noise, plan.wiring.written, fixed, fit_statistics)
+    for name, (source, divisor) in result.origins.items():
+        if by_channel.get(source) == len(divisor):
+            statistics[name] = statistics[source].rescaled(divisor)
+    planner = planner.with_model(result.model, statistics)
+    divisors = {name: divisor for name, (_, divisor) in result.origins.items()}
+    samples = rounder.samples and rounder.samples.rescaled(divisors)
+    rounder = replace(rounder, samples=samples, shared=shared_weights(planner.layers))
+    origins = {name: source for name, (source, _) in result.origins.items()}
+    return Recipe(planner, rounder, moves=recipe.moves, origins=origins), result.groups
+
+
+def _observed_again(recipe: Recipe, batches: Iterable[Numbered], observe: Observe) -> Recipe:
+    """With histograms of the rescaled tensors, from fewer batches than their extremes rest on."""
+    planner, statistics = recipe.planner, dict(recipe.planner.statistics)
+    names = [name for name in recipe.origins if name in statistics]
+    if not names or not recipe.plan.scales:
+        return recipe
+    seen = observe(planner.model, names, batches, by_channel=False)
+    for name, tensor in seen.items():
+        statistics[name] = replace(statistics[name], histogram=tensor.histogram)
+    return replace(recipe, planner=planner.with_model(planner.model, statistics))
+
+
+def _noise(choice: Choice, wide_activations: bool) -> Noise:
+    format = choice.format
+    if format.blocked:
+        return Noise(0, 2 ** (format.bits - 1), choice.block)
+    rounds_input = format.ranges and not wide_activations
+    return Noise(format.input_steps if rounds_input else 0, _LEVELS[choice.limit], None)

@@ -1,0 +1,78 @@
+"""One pass over the data that gives a search all that it learns from."""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import onnx_ir as ir
+
+from quantcli.calibration.observe import Observe
+from quantcli.calibration.samples import Samples
+from quantcli.calibration.statistics import TensorStatistics, merged
+from quantcli.data.split import DataSplit, Kept, Numbered
+from quantcli.graph.layers import find_layers
+from quantcli.progress import Progress
+
+_FEWEST_TO_SPLIT, _ENOUGH_TO_JUDGE = 4, 8
+_FIT_ONE_IN, _OBSERVED_AGAIN = 4, 16
+
+
+@dataclass(frozen=True)
+class Study:
+    tensors: Mapping[str, TensorStatistics]  # over every calibration batch
+    samples: Samples
+    judged: Sequence[Kept]  # they gave no samples, unless there are too few batches
+    fit_statistics: Mapping[str, TensorStatistics]  # over a few of those that did
+    others: Sequence[Kept]  # some of the other batches, to observe again
+    observe: Observe
+
+
+def study(
+    model: ir.Model,
+    names: Collection[str],
+    passing: Iterable[Numbered],
+    data_split: DataSplit,
+    saved: Mapping[str, TensorStatistics] | None,
+    observe: Observe,
+    is_gate: bool,
+    progress: Progress,
+) -> Study:
+    """`passing` are the batches that `data_split` does not keep. `saved` spares observing them."""
+
+    def unsampled() -> Iterator[Numbered]:
+        yield from passing
+        judged, fitting = _split(data_split.kept, is_gate)
+        yield from () if judged is fitting else loaded(judged, "Calibrating", progress)
+
+    parts = [observe(model, names, unsampled())] if saved is None else []
+    deque(passing, maxlen=0)
+    judged, fitting = _split(data_split.kept, is_gate)
+    limit, seed = observe.config.sample_limit * 1e6, observe.config.seed
+    samples = Samples(find_layers(model), len(fitting), limit, seed)
+    few = -(-len(fitting) // _FIT_ONE_IN)
+    batches = loaded(fitting, "Sampling", progress)
+    fit_statistics = observe(model, names, islice(batches, few), samples)
+    rest = observe(model, names if saved is None else (), batches, samples)
+    tensors = merged(*parts, fit_statistics, rest) if saved is None else saved
+    return Study(
+        tensors,
+        samples,
+        judged,
+        fit_statistics,
+        fitting[few:][:_OBSERVED_AGAIN] or fitting,
+        observe,
+    )
+
+
+def loaded(batches: Sequence[Kept], label: str, progress: Progress) -> Iterator[Numbered]:
+    return (entry.load() for entry in progress(batches, label, len(batches)))
+
+
+def _split(kept: list[Kept], is_gate: bool) -> tuple[list[Kept], list[Kept]]:
+    """Batches to judge on, and batches to learn from. A gate needs the surer judge."""
+    if len(kept) < _FEWEST_TO_SPLIT:
+        return kept, kept
+    third = len(kept) // 3
+    count = third if is_gate else min(third, max(third // 2, _ENOUGH_TO_JUDGE))
+    return kept[:count], kept[count:]

@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from quantcli.algorithms.rounder import Rounder
+from tests.graphs import batches, build, on_integers, quantized, run, sqnr, weight
+
+
+def fragile():
+    """`weak` reads values whose size a few huge ones set; it ignores those, and nothing folds."""
+    spiky, blind = weight(16, 16, seed=1), weight(16, 16, seed=2)
+    spiky[:, 0] *= 300
+    blind[0] = 0
+    text = """(float[n,t,16] x) => (float[n,t,16] y) {
+        [first] a = MatMul(x, w1)
+        [second] b = MatMul(a, w2)
+        [weak] c = MatMul(b, w3)
+        [last] y = MatMul(c, w4)
+    }"""
+    return build(text, w1=(16, 16), w2=spiky, w3=blind, w4=(16, 16))
+
+
+def guarded(**settings):
+    model = fragile()
+    settings = {"effort": "balanced", "without": ["equalization", "clipping"]} | settings
+    return on_integers(model, batches(model, 24, t=32), **settings)
+
+
+def raised(result):
+    return [name for name, precision in result.precisions.items() if precision != "int8"]
+
+
+def test_a_ruinous_layer_is_raised_with_no_gate_and_then_no_longer_blamed():
+    result = guarded()
+    assert result.layers["weak"]["sensitivity"] > 35
+    assert not any("weak" in text for text in result.report["advice"])
+    assert raised(result) == ["weak"]
+    assert "sensitive" in result.layers["weak"]["reason"]
+    assert result.sqnr() > 25 > 10 > guarded(without=["equalization", "clipping", "guard"]).sqnr()
+
+
+def test_a_sensitivity_is_the_outputs_sqnr_with_that_layer_alone_quantized():
+    plain = {"without": ["equalization", "clipping", "gptq", "bias-correction"]}
+    alone = guarded(include=["^last$"], **plain)
+    assert guarded(**plain).layers["last"]["sensitivity"] == pytest.approx(alone.sqnr(), abs=1)
+
+
+def test_a_gate_raises_only_as_many_layers_as_it_needs():
+    loose, tight = guarded(min_sqnr=25), guarded(min_sqnr=40)
+    assert loose.report["passed"] and tight.report["passed"]
+    assert raised(loose) == ["weak"] and len(raised(tight)) > 1
+    assert tight.sqnr(batches(fragile(), seed=5, t=32)) > 40
+
+
+def test_a_gate_out_of_reach_fails_with_the_best_figure_and_writes_no_model():
+    result = guarded(min_sqnr=150)
+    (gate,) = result.report["gates"]
+    assert not result.report["passed"] and not result.path.exists()
+    assert 40 < gate["value"] < 150
+    assert list(result.precisions.values()).count("float32") == 3
+    (advice,) = result.report["advice"]
+    assert "out of reach" in advice and "Lower it" in advice
+    assert guarded(min_sqnr=150, keep_failed=True).path.exists()
+
+
+def test_the_users_metric_drives_the_guard(tmp_path):
+    file = tmp_path / "score.py"
+    file.write_text(
+        "def close(x, wanted, found):\n    return (abs(wanted['y'] - found['y']) < 0.1).mean()"
+    )
+    result = guarded(metric=f"{file}:close", min_metric=0.99)
+    assert result.report["passed"] and "weak" in raised(result)
+    assert "--min-metric" in result.layers["weak"]["reason"]
+
+
+def test_small_scores_beside_large_boxes_are_not_ruined():
+    w = weight(8, 16, 1, 1)
+    w[:4] *= 500
+    model = build(
+        "(float[n,16,6,6] x) => (float[n,8,6,6] y) {[neck] a = Conv(x, v) [head] y = Conv(a, w)}",
+        w=w,
+        v=(16, 16, 1, 1),
+    )
+    result = on_integers(model, batches(model, 12), effort="balanced")
+    wanted, found = (
+        run(path, result.data)[0].reshape(-1, 8, 36)[:, 4:] for path in (result.source, result.path)
+    )
+    assert sqnr([wanted], [found]) > 30
+    assert result.precisions["head"] == "int8-weights"
+
+
+def test_a_pinned_layer_is_never_raised():
+    result = guarded(rules=[{"pattern": "weak", "precision": "int8"}])
+    assert result.precisions["weak"] == "int8"
+    assert result.report["advice"][0].endswith("--exclude '^weak$'")
+    assert any("far from the float model" in warning for warning in result.report["warnings"])
+
+
+def test_int4_keeps_the_most_sensitive_layer_in_8_bits():
+    branches = " ".join(f"[layer{i}] a{i} = MatMul(x, w{i})" for i in range(10))
+    total = f"y = Sum({', '.join(f'a{i}' for i in range(10))})"
+    weights = {f"w{i}": weight(64, 32, seed=i) * np.float32(5 if i == 7 else 1) for i in range(10)}
+    model = build(f"(float[n,t,64] x) => (float[n,t,32] y) {{{branches} {total}}}", **weights)
+    result = quantized(model, batches(model, 8), weights="int4")
+    assert [name for name, kind in result.precisions.items() if kind != "int4"] == ["layer7"]
+
+
+def test_a_missed_size_is_not_met_with_advice_to_exclude():
+    result = guarded(rules=[{"pattern": "weak", "precision": "int8"}], max_size=1e-6)
+    assert not result.report["passed"]
+    assert not any("add --exclude" in text for text in result.report["advice"])
+
+
+def spoil_gptq(monkeypatch, spoils):
+    """With `gptq`, a layer for which `spoils(layer, choice)` holds gets far too large weights."""
+    weight_of = Rounder.weight
+
+    def spoiled(rounder, layer, choice, affine):
+        rounded = weight_of(rounder, layer, choice, affine)
+        if "gptq" in rounder.algorithms and spoils(layer, choice):
+            return replace(rounded, grid=replace(rounded.grid, scale=rounded.grid.scale * 9))
+        return rounded
+
+    monkeypatch.setattr(Rounder, "weight", spoiled)
+
+
+def gptq_outcomes(result):
+    return [step["outcome"] for step in result.report["steps"] if step["name"] == "gptq"]
+
+
+def test_a_step_undone_for_a_layer_that_is_then_raised_is_taken_again(monkeypatch):
+    spoil_gptq(monkeypatch, lambda layer, choice: layer.name == "weak" and choice.format.static)
+    result = guarded()
+    assert gptq_outcomes(result) == ["undone", "kept"]
+    assert raised(result) == ["weak"]
+    fresh = batches(fragile(), 8, seed=5, t=32)
+    assert result.sqnr(fresh) > guarded(without=["equalization", "clipping", "gptq"]).sqnr(fresh)
+
+
+def test_a_step_that_still_does_harm_after_the_guard_stays_undone(monkeypatch):
+    spoil_gptq(monkeypatch, lambda layer, _: layer.name == "last")
+    result = guarded()
+    assert gptq_outcomes(result) == ["undone"]
+    without = guarded(without=["equalization", "clipping", "gptq"])
+    assert result.path.read_bytes() == without.path.read_bytes()
