@@ -97,18 +97,22 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "resize": _value("N", "The short side's length before the crop."),
         "mean": _value("R,G,B", "Subtracted from each pixel."),
         "std": _value("R,G,B", "Divides each pixel, after the mean."),
+        "pixel-range": _value("LOW:HIGH", "The values of black and white: 0:255, 0:1 or -1:1."),
         "layout": _choice(("nchw", "nhwc"), "Order of the axes: {}."),
         "channel-order": _choice(("rgb", "bgr"), "Order of the colours: {}."),
     },
     "Text": {
         "tokenizer": _path("FILE", "A Hugging Face tokenizer.json."),
         "column": _value("NAME", "The column to read; twice for sentence pairs.", multiple=True),
+        "delimiter": _choice(parts.Delimiter, "What parts a table's columns: {}."),
+        "header": _choice(("yes", "no"), "Whether a table's first row names its columns: {}."),
         "max-length": _value("N", "Cut each text to N tokens."),
         "encoding": _value("NAME", "For files that are not UTF-8, -16, -32 or Windows-1252."),
     },
     "Running": {
         "threads": _value("N", "Threads for ONNX Runtime."),
         "provider": _choice(("cpu", "cuda"), "Where to run the model: {}. Default: cpu."),
+        "custom-ops": _path("LIBRARY", "An operator library that the model needs.", multiple=True),
         "memory-limit": _value("MB", "Run the graph in segments whose activations fit in this."),
         "sample-limit": _value("MB", "Scratch space for layers' inputs. Default: 2048."),
         "scheduler": _value("ADDRESS", "Calibrate on this Dask cluster."),
@@ -130,7 +134,7 @@ RECIPE = list(_SECTIONS["What to make"])
 RANGES = list(_SECTIONS["Ranges"])
 GATES = [name for name in _SECTIONS["Gates (exit 1 when missed)"] if name != "keep-failed"]
 GATES += _SECTIONS["Scoring"]
-RUNNING = ["threads", "provider"]
+RUNNING = ["threads", "provider", "custom-ops"]
 CALIBRATING = [*RUNNING, "memory-limit", "scheduler"]
 
 

@@ -54,7 +54,7 @@ def _hint(key: str, value: object, names: list[str]) -> str:
 def _anchor(name: str, value: Any, folder: Path) -> Any:
     if name in _SOURCES:
         return tuple(_anchor_source(source, folder) for source in value)
-    if name == "report":
+    if name in ("report", "custom_ops"):
         return tuple(_join(folder, item) for item in value)
     return _join(folder, value) if name in _PATHS else value
 

@@ -16,6 +16,7 @@ Method: TypeAlias = Literal["auto", "minmax", "moving-average", "percentile", "e
 Mode: TypeAlias = Literal["static", "dynamic", "weights"]
 WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16"]
 TargetName: TypeAlias = Literal["ort-cpu", "ort-vnni", "tensorrt", "openvino", "qnn"]
+Delimiter: TypeAlias = Literal["comma", "semicolon", "tab", "bar", "space", "none"]
 Granularity: TypeAlias = Literal["channel", "tensor"]
 Algorithm: TypeAlias = Literal[
     "folding", "equalization", "clipping", "gptq", "adaround", "bias-correction", "guard"
@@ -187,6 +188,7 @@ class DataSettings(_Settings):
     resize: Count | None = None  # the short side, before the crop
     mean: Annotated[Sequence[float], _PerChannel] | None = None
     std: Annotated[Sequence[Amount], _PerChannel] | None = None
+    pixel_range: tuple[float, float] | None = None  # black and white, before any mean and std
     layout: Literal["nchw", "nhwc"] | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
 
@@ -195,6 +197,8 @@ class DataSettings(_Settings):
     column: Sequence[str] = ()
     max_length: Count | None = None
     encoding: str | None = None
+    delimiter: Delimiter | None = None
+    header: Literal["yes", "no"] | None = None
 
     @property
     def names_data(self) -> bool:
@@ -225,6 +229,7 @@ class RunSettings(_Settings):
     shard: tuple[int, int] | None = None  # I of N, from 1
     resume: bool = False
     scheduler: str | None = None
+    custom_ops: Sequence[NonEmptyPath] = ()  # ONNX Runtime operator libraries
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,6 +17,7 @@ _PAIRS = {
     "shard": ("/", "1/4"),
     "image_size": ("[xX]", "224x224"),
     "range": ("[:,]", "0:255"),
+    "pixel_range": ("[:,]", "0:255"),
 }
 _FIVE_BITS = re.compile(r"(i?q|u?int)5(_\w+)?|5(-?bits?)?", re.IGNORECASE)
 
