@@ -42,6 +42,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    guessed: bool = False  # nothing said what pixel values the model takes
 
     @contextmanager
     def skipping_bad(self) -> Iterator[None]:

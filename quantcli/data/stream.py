@@ -28,12 +28,13 @@ Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Batch] | Batch
 class BatchStream:
     """Conformed batches, read lazily, once, in a fixed order.
 
-    `files` and `notes` are ready when it is opened; the other lists grow as it is read.
+    `files`, `notes` and `guessed` are ready when it is opened; the other lists grow as it is read.
     """
 
     def __init__(self, source: Source, reading: Reading, name: str, random: bool = False) -> None:
         self.total = source.total  # batches, if cheaply known; --skip-bad may leave fewer
         self.random = random
+        self.guessed = reading.guessed  # whether the images' preprocessing is a guess
         self.files = reading.files
         self.notes = reading.notes
         self.warnings = reading.warnings

@@ -72,12 +72,9 @@ def _encoder(reading: Reading) -> tuple[Port, _Encode, int]:
         )
     encoder = Encoder(port, reading)
     # With no mask, the model would take padding for text.
-    masked = any(other.role == "mask" for other in reading.ports)
     unbatched = len(port.shape or ()) == 1
-    size = 1 if unbatched else reading.batch_size(port, DEFAULT_BATCH if masked else 1)
-    reading.notes.append(
-        f"Text: tokenized by {encoder.path}, at most {encoder.max_length} tokens, {size} a batch."
-    )
+    size = 1 if unbatched else reading.batch_size(port, DEFAULT_BATCH if encoder.masked else 1)
+    reading.notes.append(f"Text: {encoder}, {size} a batch.")
     return port, encoder, size
 
 

@@ -1,15 +1,16 @@
 """Tokenize texts, and fill in whatever else a language model asks for."""
 
+import importlib.util
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports
-from quantcli.data.reading import Reading
+from quantcli.data.reading import Reading, check_size
 from quantcli.errors import InputError, first_line
 from quantcli.files import read_text
 from quantcli.graph.demands import annotated_copy, demands_on, position_limit
@@ -19,8 +20,23 @@ DEFAULT_MAX_LENGTH = 512
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|endoftext|>", "</s>")
 
 
+class _Padding(NamedTuple):
+    """As a tokenizer.json asks for it."""
+
+    token: int | None
+    left: bool
+    length: int | None  # None: to the longest text of the batch
+    multiple: int
+
+
+def can_encode(ids: Port, ports: Sequence[Port]) -> bool:
+    """Whether text can fill every input, and the package that tokenizes it is installed."""
+    fills = all(port is ids or _can_fill(port) for port in ports)
+    return fills and importlib.util.find_spec("tokenizers") is not None
+
+
 class Encoder:
-    """Makes a batch from texts, padded on the right to the longest or to the model's length."""
+    """Makes a batch from texts, padded on the tokenizer's side."""
 
     def __init__(self, ids: Port, reading: Reading) -> None:
         self._ids, self._ports = ids, reading.ports
@@ -50,8 +66,23 @@ class Encoder:
                 f"--max-length {asked}: the model seems to have only {longest} positions, and "
                 "longer texts may fail. Lower it."
             )
-        self.max_length = asked or self._fixed or min(DEFAULT_MAX_LENGTH, longest or 2**62)
-        self._encode, self._pad = _load(path, self.max_length)
+        self.masked = any(port.role == "mask" for port in self._ports)
+        settings, self._padding = _read_settings(path)
+        # A mask hides padding, so its amount changes nothing. Without one it is part of the text.
+        length = None if self.masked else self._padding.length
+        usual = min(length or DEFAULT_MAX_LENGTH, longest or 2**62)
+        self.max_length = asked or self._fixed or usual
+        self._fixed = self._fixed or (self.max_length if length else None)
+        check_size(8 * (self._fixed or 0), f"{path}: its padding", "Lower it with --max-length.")
+        self._encode, usual_token = _load(path, settings, self.max_length)
+        self._pad = usual_token if self._padding.token is None else self._padding.token
+
+    def __str__(self) -> str:
+        side = "left" if self._padding.left else "right"
+        if self._fixed:
+            return f"tokenized by {self.path}, padded on the {side} to {self._fixed} tokens"
+        padded = ", padded on the left" if self._padding.left else ""
+        return f"tokenized by {self.path}, at most {self.max_length} tokens{padded}"
 
     def __call__(self, samples: Sequence[tuple[str, ...]]) -> dict[str, Array]:
         try:
@@ -61,7 +92,10 @@ class Encoder:
         lengths = np.array([len(encoding.ids) for encoding in encodings])
         if lengths.max() > self.max_length:
             raise InputError(f"--max-length {self.max_length}: leaves no room for text. Raise it.")
-        mask = np.arange(self._fixed or lengths.max()) < lengths[:, None]
+        multiple = 1 if self.masked else self._padding.multiple
+        width = self._fixed or min(-(-lengths.max() // multiple) * multiple, self.max_length)
+        mask = np.arange(width) < lengths[:, None]
+        mask = mask[:, ::-1] if self._padding.left else mask
         ids, types = np.full(mask.shape, self._pad), np.zeros(mask.shape, np.int64)
         ids[mask] = [token for encoding in encodings for token in encoding.ids]
         types[mask] = [kind for encoding in encodings for kind in encoding.type_ids]
@@ -82,11 +116,11 @@ class Encoder:
             return np.zeros(shape, port.dtype)
         if role == "positions":
             positions = np.arange(ids.shape[1])
-            return (
-                positions
-                if len(port.shape or ids.shape) == 1
-                else np.tile(positions, (len(ids), 1))
-            )
+            if len(port.shape or ids.shape) == 1:
+                return positions
+            # As in generation, a text's positions count from its first real token.
+            first = mask.argmax(1) if self.masked else np.zeros(len(ids), int)
+            return np.maximum(positions - first[:, None], 0)
         return mask if role == "mask" else types if role == "types" else ids
 
 
@@ -97,8 +131,25 @@ def _can_fill(port: Port) -> bool:
     return role is not None and len(port.shape or ()) <= 2
 
 
-def _load(path: Path, max_length: int) -> tuple[Callable[[tuple[str, ...]], Any], int]:
-    """A function that encodes one text or pair, and the padding token."""
+def _read_settings(path: Path) -> tuple[dict[str, Any], _Padding]:
+    try:
+        settings = json.loads(read_text(path))
+        padding = settings.get("padding") or {}
+        strategy = padding.get("strategy")
+        return settings, _Padding(
+            token=None if padding.get("pad_id") is None else int(padding["pad_id"]),
+            left=padding.get("direction") == "Left",
+            length=max(int(strategy["Fixed"]), 0) if isinstance(strategy, dict) else None,
+            multiple=max(int(padding.get("pad_to_multiple_of") or 1), 1),
+        )
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise _unusable(path, error) from error
+
+
+def _load(
+    path: Path, settings: dict[str, Any], max_length: int
+) -> tuple[Callable[[tuple[str, ...]], Any], int]:
+    """A function that encodes one text or pair, and the vocabulary's usual padding token."""
     try:
         import tokenizers
     except ImportError as error:
@@ -109,14 +160,13 @@ def _load(path: Path, max_length: int) -> tuple[Callable[[tuple[str, ...]], Any]
     try:
         # The file's own padding and truncation are replaced in the JSON, which, unlike the
         # methods that set them, is the same in every version of the library.
-        settings = json.loads(read_text(path))
-        padding = settings.get("padding") or {}
+        side = (settings.get("truncation") or {}).get("direction", "Right")
         truncation = {"max_length": max_length, "strategy": "LongestFirst", "stride": 0}
-        settings |= {"padding": None, "truncation": truncation | {"direction": "Right"}}
+        settings = settings | {"padding": None, "truncation": truncation | {"direction": side}}
         tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
         compiled = hasattr(tokenizer, "compile")  # from version 1.0
         tokenizer = tokenizer.compile() if compiled else tokenizer
-        known = [padding.get("pad_id"), *map(tokenizer.token_to_id, _PAD_TOKENS), 0]
+        known = [*map(tokenizer.token_to_id, _PAD_TOKENS), 0]
     except Exception as error:  # the library raises plain Exception
         raise _unusable(path, error) from error
 

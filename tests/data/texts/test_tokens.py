@@ -61,6 +61,34 @@ def test_lengths(encode, model, options, expected):
     assert [ids.tolist() for b in encode(model, **options) for ids in b.values()] == expected
 
 
+def padding(**settings):
+    usual = {"strategy": "BatchLongest", "direction": "Right", "pad_id": 0}
+    return TOKENIZER | {"padding": usual | settings}
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "options", "expected"),
+    [
+        (IDS, {"strategy": {"Fixed": 6}}, {}, [1, 4, 2, 0, 0, 0]),
+        (IDS, {"strategy": {"Fixed": 6}, "direction": "Left"}, {}, [0, 0, 0, 1, 4, 2]),
+        (IDS, {"strategy": {"Fixed": 6}}, {"max_length": 4}, [1, 4, 2, 0]),
+        (IDS, {"pad_to_multiple_of": 4}, {}, [1, 4, 2, 0]),
+        ("int64[1,4] x", {"strategy": {"Fixed": 6}, "direction": "Left"}, {}, [0, 1, 4, 2]),
+        (BERT, {"strategy": {"Fixed": 128}}, {}, [1, 4, 2, 0, 0]),  # the mask would hide the rest
+    ],
+)
+def test_the_tokenizers_padding_is_kept(encode, model, settings, options, expected):
+    last = encode(model, padding(**settings), **options)[-1]
+    assert next(iter(last.values()))[-1].tolist() == expected
+
+
+def test_left_padding_moves_the_mask_and_the_positions(encode):
+    (batch,) = encode(f"{BERT}, int64[n,s] position_ids", padding(direction="Left"))
+    assert batch["input_ids"].tolist() == [[1, 5, 6, 4, 2], [0, 0, 1, 4, 2]]
+    assert batch["attention_mask"].tolist() == [[1, 1, 1, 1, 1], [0, 0, 1, 1, 1]]
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 3, 4], [0, 0, 0, 1, 2]]
+
+
 def test_a_decoder_gets_positions_and_an_empty_cache(encode):
     extra = "int64[n,s] position_ids, float16[n,2,past,4] past_key, bool[1] use_cache_branch"
     (batch,) = encode(f"{BERT}, {extra}")
