@@ -25,6 +25,7 @@ Precision: TypeAlias = Literal[
     "float32",  # left alone
     "int8",  # integer kernel, calibrated ranges
     "int8-dynamic",  # integer kernel, ranges found at run time
+    "int8-token",  # the same, with a range for each token
     "int8-weights",  # stored in 8 bits, computed in float
     "int8-block",  # from here to q8_0: blocks on MatMulNBits
     "int4",

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from quantcli.algorithms.rounder import Rounded
 from quantcli.emission.products import integer_product, replace_product
+from quantcli.emission.tokens import TokenRows, quantize_rows, token_product
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
 from quantcli.planning.plan import Choice
@@ -18,6 +19,7 @@ class ChannelWriter:
         self._editor, self._target = editor, target
         self._stored: dict[tuple[Rounded, ir.Graph | None], ir.Value] = {}
         self._dynamic: dict[tuple[ir.Value | None, ir.Graph | None], ir.Node] = {}
+        self._tokens: dict[tuple[ir.Value | None, ir.Graph | None], TokenRows] = {}
 
     def write_dequantized(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
         editor, node, name = self._editor, layer.node, name_of(layer.weight)
@@ -67,6 +69,15 @@ class ChannelWriter:
         scale = self._scale(layer, choice, rounded)
         chain = integer_product(editor, node, self._dynamic[key].outputs, weight, scale)
         replace_product(editor, node, chain)
+
+    def write_per_token(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
+        editor, node = self._editor, layer.node
+        key = node.inputs[0], node.graph
+        if key not in self._tokens:
+            self._tokens[key] = quantize_rows(editor, node)
+        weight = self._integers(layer, rounded, layer.axis == 0)
+        scale = self._scale(layer, choice, rounded)
+        replace_product(editor, node, token_product(editor, node, self._tokens[key], weight, scale))
 
     def _home(self, layer: Layer) -> ir.Graph | None:
         """Where its constants go; None is the main graph, where branches share them.

@@ -43,6 +43,8 @@ class LayerWriter:
             layer.set_bias(self._editor, bias, "corrected")
         if choice.format.blocked:
             self._blocks.write(layer, choice, rounded)
+        elif choice.format.per_token:
+            self._channels.write_per_token(layer, choice, rounded)
         elif choice.format.ranges == "dynamic":
             self._channels.write_dynamic(layer, choice, rounded)
         elif affine or not self._target.folds_constants:

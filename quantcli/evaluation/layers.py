@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import name_of
+from quantcli.graph.edit import name_of, producer
 from quantcli.graph.operators import Trait, has, is_integer_kernel, operator_named, operator_of
 from quantcli.record import LayerInfo
 from quantcli.runtimes import Kernels
@@ -92,6 +92,14 @@ def _rescales(node: ir.Node) -> bool:
     return node.op_type in ("Mul", "Add") and factor is not None and bool(trace_weight(factor))
 
 
+def _is_scaled_by_row(node: ir.Node) -> bool:
+    """Whether its input is divided, before it is rounded, by what its result is multiplied by."""
+    rounding = producer(node.inputs[0], "QuantizeLinear")
+    division = producer(rounding.inputs[0], "Div") if rounding else None
+    products = (reader for reader in node.outputs[0].consumers() if reader.op_type == "Mul")
+    return division is not None and any(division.inputs[1] in mul.inputs for mul in products)
+
+
 def _weight_of(node: ir.Node) -> Weight | None:
     packed = operator_named(node.op_type).integer_weight
     for place in operator_of(node).weights if packed is None else [packed]:
@@ -124,6 +132,8 @@ def _precision(node: ir.Node, weight: Weight) -> tuple[str, str]:
         return "int4" if ir.DataType.INT32 in casts else "int8-block", "a table in blocks"
     source = node.inputs[0].producer() if node.inputs[0] is not None else None
     source_op = source.op_type if source is not None else ""
+    if _is_scaled_by_row(node):
+        return f"int{bits}-token", "each token's range is found at run time"
     if "DynamicQuantize" in node.op_type + source_op:
         return f"int{bits}-dynamic", "activation ranges are found at run time"
     if operator_named(node.op_type).integer_weight is not None or (

@@ -38,6 +38,13 @@ def integer_results(node: ir.Node) -> list[ir.Value]:
     return [(trailing_clamp(node.outputs[0]) or node).outputs[0]]
 
 
+def integer_maker(value: ir.Value) -> ir.Node | None:
+    """The node that writes `value`, once a clamp has been absorbed by the node before it."""
+    maker = value.producer()
+    source = maker.inputs[0] if maker is not None and maker.inputs else None
+    return source.producer() if source is not None and trailing_clamp(source) is maker else maker
+
+
 def sensitive_range(value: ir.Value) -> Range:
     """The range outside which no reader of `value` can tell a difference."""
     spans = [operator_of(node).sensitive for node in value.consumers()]
@@ -128,11 +135,7 @@ def _readers(node: ir.Node) -> Iterable[ir.Node]:
 
 
 def _makers(node: ir.Node) -> Iterable[ir.Node | None]:
-    for value in data_inputs(node):
-        maker = value.producer()
-        source = maker.inputs[0] if maker is not None and maker.inputs else None
-        absorbed = source is not None and trailing_clamp(source) is maker
-        yield source.producer() if source is not None and absorbed else maker
+    return map(integer_maker, data_inputs(node))
 
 
 def _flood(

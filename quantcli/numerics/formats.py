@@ -37,6 +37,7 @@ class Format:
     # The range of a quantized input comes from calibration, or is found as the model runs.
     ranges: Literal["static", "dynamic"] | None = None
     input_bits: int = 8
+    per_token: bool = False  # each row of the input has a range of its own
     scale_bits: float = 0  # a weight's share of its block's scale and zero point
     zero_points: Literal["integer", "float"] | None = None  # how they are stored, if it has any
 
@@ -107,8 +108,16 @@ _BLOCKS = "weights in blocks of {block}"
 FLOAT32 = Format("float32", 32, "left in float")
 FP16 = Format("fp16", 16, "stored in 16 bits, computed in float", FLOAT32)
 INT8_WEIGHTS = ChannelFormat("int8-weights", 8, "stored in 8 bits, computed in float", FLOAT32)
+INT8_TOKEN = ChannelFormat(
+    "int8-token",
+    8,
+    "integer kernel, with a range for each token found at run time",
+    INT8_WEIGHTS,
+    "dynamic",
+    per_token=True,
+)
 INT8_DYNAMIC = ChannelFormat(
-    "int8-dynamic", 8, "integer kernel, with ranges found at run time", INT8_WEIGHTS, "dynamic"
+    "int8-dynamic", 8, "integer kernel, with ranges found at run time", INT8_TOKEN, "dynamic"
 )
 INT8 = ChannelFormat("int8", 8, "integer kernel, with calibrated ranges", INT8_DYNAMIC, "static")
 INT8_BLOCK = BlockFormat("int8-block", 8, _BLOCKS, FLOAT32, scale_bits=0.5)
@@ -125,6 +134,7 @@ FORMATS: dict[str, Format] = {
         FLOAT32,
         FP16,
         INT8_WEIGHTS,
+        INT8_TOKEN,
         INT8_DYNAMIC,
         INT8,
         INT8_BLOCK,

@@ -21,6 +21,7 @@ _DEPTHWISE_FLOAT, _DEPTHWISE_INTEGER = 3.0, 3.0
 _REQUANTIZE = 8.0  # an output value
 _QUANTIZE_ROW, _FIND_RANGE = 4.0, 4.0  # a linear layer's input value
 _ADD_BIAS = 4.0  # its output value
+_SCALE_ROW_IN, _SCALE_ROW_OUT, _NODES_PER_TOKEN = 12.0, 6.0, 4  # more, for a range a token
 _ELEMENT_FLOAT, _ELEMENT_INTEGER = 12.0, 8.0
 # Between float and integer feature maps, the layout changes as well as the type.
 _CONVERT = 40.0
@@ -48,7 +49,11 @@ class Costs:
         if layer.kind == "conv":
             return products_cost + products / layer.fan_in * _REQUANTIZE
         per_value = _QUANTIZE_ROW + (0 if format.static else _FIND_RANGE)
-        return products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
+        cost = products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
+        if format.per_token:
+            rescaling = products / layer.fan_in * _SCALE_ROW_OUT + _NODES_PER_TOKEN * _EXTRA_NODE
+            cost += self.size(layer.input) * _SCALE_ROW_IN + rescaling
+        return cost
 
     def fusing_bias_pays(self, layer: Layer) -> bool:
         """A MatMul's bias is an Add of its own, and fusing it takes one more small node."""

@@ -13,7 +13,8 @@ import onnx_ir as ir
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
-from quantcli.graph.flow import integer_results
+from quantcli.graph.edit import is_constant
+from quantcli.graph.flow import integer_maker, integer_results
 from quantcli.graph.operators import Trait, data_inputs, has, operator_of
 from quantcli.planning.costs import Costs
 
@@ -49,6 +50,20 @@ def place(
     integer = _source_side(edges)
     price = sum(c for (start, end), c in edges.items() if start in integer and end not in integer)
     return {node for node in prices if node in integer}, price
+
+
+def neighbourhood(start: ir.Node, connectors: Collection[ir.Node]) -> list[ir.Node]:
+    """`start`, the connectors joined to it, and every node that shares a tensor with them."""
+    found = {start: None}
+    pending = [start]
+    while pending:
+        node = pending.pop()
+        for value in (*data_inputs(node), *integer_results(node)):
+            for other in () if is_constant(value) else (integer_maker(value), *value.consumers()):
+                if other is not None and other not in found:
+                    found[other] = None
+                    pending += [other] if other in connectors else []
+    return list(found)
 
 
 def _source_side(edges: Mapping[tuple[Hashable, Hashable], float]) -> set[Hashable]:

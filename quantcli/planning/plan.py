@@ -40,3 +40,4 @@ class Plan:
     scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
     cost: float = 0  # predicted time, in float multiply-adds
     fused_biases: frozenset[str] = frozenset()  # MatMuls written as MatMulInteger, for speed
+    integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges

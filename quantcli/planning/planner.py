@@ -12,13 +12,13 @@ from quantcli.config.parts import QuantizationSettings
 from quantcli.graph.edit import name_of
 from quantcli.graph.flow import connectors, exact_nodes, integer_results
 from quantcli.graph.layers import Layer, find_layers
-from quantcli.graph.operators import data_inputs
+from quantcli.graph.operators import data_inputs, operator_of
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import FLOAT32, INT8_WEIGHTS, Q8_0, ChannelFormat, Format
 from quantcli.planning.choices import at_precision, first_choice, left_alone
 from quantcli.planning.costs import Costs
-from quantcli.planning.placement import place
+from quantcli.planning.placement import neighbourhood, place
 from quantcli.planning.plan import Choice, Plan, Wiring
 from quantcli.planning.scales import Scales
 from quantcli.planning.targets import TARGETS
@@ -46,12 +46,12 @@ class Planner:
         self._choices = {
             layer.key: self._choose(layer, layer.node in exact) for layer in self.layers
         }
-        self._connectors = [
-            node
+        self._connectors = {
+            node: (self.costs.connector(node, False), self.costs.connector(node, True))
             for node in model.graph.all_nodes()
             if node in joints and node not in exact
             if all(map(self.scales.has_range, (*data_inputs(node), *integer_results(node))))
-        ]
+        }
 
     def plan(
         self, moves: Mapping[str, Choice] | None = None, clips: Mapping[str, Range] | None = None
@@ -70,7 +70,16 @@ class Planner:
             ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
             wiring = self.target.wire(self.model, ordered, self.scales.has_range)
         scales = self.scales.of(wiring, clips or {})
-        return Plan(choices, wiring, scales, cost, self._fused_biases(choices))
+        integer_nodes = frozenset(map(name_of, nodes))
+        return Plan(choices, wiring, scales, cost, self._fused_biases(choices), integer_nodes)
+
+    def added_cost(self, plan: Plan, layer: Layer, choice: Choice) -> float:
+        """What `plan.cost` gains if `layer` moves to `choice`, conversions at its borders included.
+
+        Every other layer stays where it is. A new plan may move some, and then costs less.
+        """
+        before = self._local_cost(plan, layer, plan.layers[layer.key].format)
+        return self._local_cost(plan, layer, choice.format) - before
 
     def alone(self, layer: Layer, choice: Choice, clips: Mapping[str, Range]) -> Plan:
         """A plan that quantizes one layer, and only the tensors that it reads and writes."""
@@ -131,10 +140,22 @@ class Planner:
                 cost += in_float if choice.format.static else chosen
         if not prices:
             return readers, cost
-        for node in self._connectors:
-            prices[node] = self.costs.connector(node, False), self.costs.connector(node, True)
-        integer, price = place(prices, readers, self.costs)
+        integer, price = place(prices | self._connectors, readers, self.costs)
         return integer | readers, cost + price
+
+    def _local_cost(self, plan: Plan, layer: Layer, format: Format) -> float:
+        """The price of a layer and its surroundings, where only connectors may change sides."""
+        nearby = neighbourhood(layer.node, self._connectors)
+        prices = {node: self._connectors[node] for node in nearby if node in self._connectors}
+        readers = set()
+        for node in nearby:
+            integer = format.static if node is layer.node else name_of(node) in plan.integer_nodes
+            if integer and operator_of(node).layer == "linear":
+                readers.add(node)
+            elif integer:
+                prices.setdefault(node, (math.inf, 0))
+        borders = place(prices, readers, self.costs)[1] if prices else 0
+        return self.costs.layer(layer, format) + borders
 
     def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
         """`--placement all` keeps to plain QDQ."""

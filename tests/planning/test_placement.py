@@ -5,8 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from quantcli import Config
+from quantcli.calibration.observe import Observe
+from quantcli.calibration.watched import watched_tensors
+from quantcli.graph.layers import find_layers
+from quantcli.numerics.formats import FORMATS
 from quantcli.planning.placement import place
-from tests.graphs import build, on_integers, prepared
+from quantcli.planning.planner import Planner
+from tests.graphs import batches, build, on_integers, prepared
 
 
 def random_graph(rng):
@@ -59,3 +65,28 @@ def test_only_a_layer_with_enough_work_pays_for_its_conversions(channels, precis
     assert result.precisions == {"layer": precision}
     assert result.kernels["QLinearConv"] == (precision == "int8")
     assert result.sqnr() > 25
+
+
+@pytest.mark.parametrize("already_raised", ["", "b", "ac"])
+def test_the_local_price_of_a_move_is_what_planning_again_finds(already_raised):
+    body = (
+        "[a] p = Conv(x, w) q = Relu(p) [b] r = Conv(q, w) s = Sigmoid(r) t = Mul(r, s)"
+        " u = Add(t, q) [c] v = Conv(u, w) k = Relu(v) [d] l = Conv(k, w) g = GlobalAveragePool(l)"
+        " f = Flatten(g) [e] y = Gemm(f, m)"
+    )
+    source = build(f"(float[1,8,9,9] x) => (float[] y) {{ {body} }}", w=(8, 8, 1, 1), m=(8, 8))
+    model, config = prepared(source), Config(placement="all", threads=1)
+    names = watched_tensors(model, find_layers(model), False)
+    data = [(0, "digest", *batches(source, 1))]
+    planner = Planner(model, Observe("model", config)(model, names, data), config)
+    first = planner.plan().layers
+
+    def move(layer, name):
+        return planner.moved(first[layer.key], layer, FORMATS[name], "moved")
+
+    moves = {x.key: move(x, "int8-weights") for x in planner.layers if x.key in already_raised}
+    plan = planner.plan(moves)
+    for layer, name in itertools.product(planner.layers, ["int8", "int8-token", "float32"]):
+        again = planner.plan(moves | {layer.key: move(layer, name)})
+        added = planner.added_cost(plan, layer, move(layer, name))
+        assert added == pytest.approx(again.cost - plan.cost, abs=1e-3)
