@@ -22,6 +22,11 @@ def is_constant(value: ir.Value | None) -> bool:
     return value is not None and value.const_value is not None
 
 
+def is_optional_input(value: ir.Value | None) -> bool:
+    """An input with a default value. In a prepared graph, only an Identity reads it."""
+    return value is not None and is_constant(value) and value.is_graph_input()
+
+
 def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 

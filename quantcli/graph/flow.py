@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from quantcli.graph.edit import is_constant, scalar, sole_reader
-from quantcli.graph.layers import Layer, may_be_float
-from quantcli.graph.operators import data_inputs, op_name, operator_of
+from quantcli.graph.layers import Layer, layers_of, may_be_float
+from quantcli.graph.operators import Trait, data_inputs, has, op_name, operator_of
 from quantcli.numerics.affine import UNBOUNDED, Range
 from quantcli.numerics.gradients import Activation, Clip, HardSwish
 
@@ -54,14 +54,40 @@ def sensitive_range(value: ir.Value) -> Range:
 
 
 def exact_nodes(model: ir.Model) -> set[ir.Node]:
-    """The nodes whose results decide a shape, or are an exponent."""
+    """The nodes whose results decide a shape, or are an exponent.
+
+    A length may be predicted from features that the outputs are made of too. Then only its
+    predictor is exact, and not the network that makes the features.
+    """
     seeds = (
         value.producer()
         for node in model.graph.all_nodes()
         for index, value in enumerate(node.inputs)
         if value is not None and index in operator_of(node).exact
     )
-    return _flood(seeds, lambda node: node.predecessors(), lambda n: not operator_of(n).ends_exact)
+    features = _feature_nodes(model)
+    return _flood(
+        seeds, ir.Node.predecessors, lambda n: not operator_of(n).ends_exact and n not in features
+    )
+
+
+def _feature_nodes(model: ir.Model) -> set[ir.Node]:
+    """The nodes on a path of real numbers from a weighted layer to an output."""
+
+    def sources(node: ir.Node) -> Iterable[ir.Node | None]:
+        exact = operator_of(node).exact
+        return (v.producer() for i, v in enumerate(node.inputs) if v and i not in exact)
+
+    def is_real(node: ir.Node) -> bool:
+        whole = operator_of(node).ends_exact or has(node, Trait.ROUNDS)
+        return not whole and any(map(may_be_float, node.outputs))
+
+    ends = (value.producer() for graph in model.graphs() for value in graph.outputs)
+    feeding = _flood(ends, sources, is_real)
+    starts = (node for value in model.graph.inputs for node in value.consumers())
+    see_values = _flood(starts, ir.Node.successors, lambda node: not has(node, Trait.READS_SHAPE))
+    layers = (node for node in feeding & see_values if any(layers_of(node)))
+    return _flood(layers, ir.Node.successors, feeding.__contains__)
 
 
 def connectors(layers: list[Layer]) -> set[ir.Node]:
@@ -115,7 +141,8 @@ def is_wrong_on_integers(node: ir.Node) -> bool:
         overhangs = settings.get_int("ceil_mode") and settings.get_int("count_include_pad")
         return bool(overhangs) or "dilations" in settings
     if node.op_type == "Resize":
-        return settings.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
+        crops = settings.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return crops or "axes" in settings
     return node.op_type == "MaxPool" and len(node.outputs) > 1
 
 

@@ -205,6 +205,10 @@ def may_be_float(value: ir.Value) -> bool:
     return value.type is None or (isinstance(value.type, ir.TensorType) and value.dtype in floats)
 
 
+def is_large_table(rows: int, width: int) -> bool:
+    return rows * width >= _MIN_TABLE_SIZE and width >= _MIN_TABLE_WIDTH
+
+
 def find_layers(model: ir.Model) -> list[Layer]:
     return [layer for node in model.graph.all_nodes() for layer in layers_of(node)]
 
@@ -260,8 +264,7 @@ def _role_of(node: ir.Node, slot: int, shape: tuple[int, ...]) -> tuple[LayerKin
         return None
     if kind == "table":
         embeds = len(shape) == 2 and node.attributes.get_int("axis", 0) == 0
-        large = math.prod(shape) >= _MIN_TABLE_SIZE and shape[1] >= _MIN_TABLE_WIDTH
-        return (kind, 0) if embeds and large else None
+        return (kind, 0) if embeds and is_large_table(*shape) else None
     if kind == "conv":
         return kind, 0
     if kind == "linear" and slot == 0:

@@ -22,6 +22,7 @@ class Trait(enum.Flag):
     KEEPS_VALUES = enum.auto()  # its outputs hold values of its first input, rearranged or picked
     DECODES = enum.auto()  # it may lie between a stored weight and its layer
     QDQ = enum.auto()
+    ROUNDS = enum.auto()  # to whole numbers
     MAY_VANISH = enum.auto()  # it often changes nothing, and runtimes then remove it
     GATES = enum.auto()  # scaling either input scales its output
     JOINS_GEMM = enum.auto()  # ONNX Runtime fuses it into the Gemm before it, in float
@@ -150,6 +151,7 @@ _TRAITS = {
     "Identity Pad ReduceMax ReduceMin Relu Reshape Slice Split Squeeze Tile Transpose Unsqueeze",
     Trait.DECODES: "Cast DequantizeLinear Identity QuantizeLinear Reshape Transpose",
     Trait.QDQ: "DequantizeLinear QuantizeLinear",
+    Trait.ROUNDS: "Ceil Floor Round",
     Trait.MAY_VANISH: "Cast Dropout Identity",
     Trait.GATES: "Mul",
     Trait.JOINS_GEMM: "Elu HardSigmoid LeakyRelu Selu Sigmoid Softplus Softsign Sum Tanh "

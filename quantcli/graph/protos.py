@@ -8,6 +8,17 @@ import onnx_ir as ir
 
 from quantcli.graph.storage import FileTensor
 
+# onnx-ir has no type for maps. A tensor type stands in for one, and holds it in its denotation.
+_MAP = "quantcli.map:"
+
+
+def graph_protos(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graph_protos(attribute.g)
+
 
 def tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every stored tensor: initializers and attributes, in subgraphs and functions too."""
@@ -62,16 +73,46 @@ def to_proto(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, FileTensor]]:
 
     map_tensors(model, to_placeholder)
     try:
-        return ir.serde.serialize_model(model), tensors
+        proto = ir.serde.serialize_model(model)
     finally:
         _restore(model, tensors)
+    for kind in _element_types(proto.graph):
+        if kind.denotation.startswith(_MAP):
+            kind.ParseFromString(bytes.fromhex(kind.denotation.removeprefix(_MAP)))
+    return proto, tensors
 
 
 def from_proto(proto: onnx.ModelProto, tensors: dict[str, FileTensor]) -> ir.Model:
-    """The inverse of `to_proto`."""
+    """The inverse of `to_proto`. It may change `proto`."""
+    disguise_maps(proto.graph)
     model = ir.serde.deserialize_model(proto)
     _restore(model, tensors)
     return model
+
+
+def disguise_maps(graph: onnx.GraphProto) -> None:
+    for kind in _element_types(graph):
+        if kind.HasField("map_type"):
+            kind.denotation = _MAP + kind.SerializeToString().hex()
+            kind.tensor_type.elem_type = onnx.TensorProto.STRING  # which nothing quantizes
+
+
+def is_map(value: ir.Value) -> bool:
+    """Whether it holds a map, or a sequence of them as a scikit-learn classifier gives."""
+    kind = value.type
+    while isinstance(kind, ir.SequenceType | ir.OptionalType):
+        kind = kind.elem_type
+    return kind is not None and (kind.denotation or "").startswith(_MAP)
+
+
+def _element_types(graph: onnx.GraphProto) -> Iterator[onnx.TypeProto]:
+    """The type of each value, or of the items of a sequence."""
+    for inner in graph_protos(graph):
+        for info in (*inner.input, *inner.output, *inner.value_info):
+            kind = info.type
+            while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+                kind = getattr(kind, str(field)).elem_type
+            yield kind
 
 
 def external_fields(proto: onnx.TensorProto) -> dict[str, str] | None:

@@ -15,8 +15,15 @@ from quantcli.graph.layers import Layer, find_layers
 from quantcli.graph.operators import data_inputs, operator_of
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
-from quantcli.numerics.formats import FLOAT32, INT8_WEIGHTS, Q8_0, ChannelFormat, Format
-from quantcli.planning.choices import at_precision, first_choice, left_alone
+from quantcli.numerics.formats import (
+    FLOAT32,
+    INT8_TOKEN,
+    INT8_WEIGHTS,
+    Q8_0,
+    ChannelFormat,
+    Format,
+)
+from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
 from quantcli.planning.placement import neighbourhood, place
 from quantcli.planning.plan import Choice, Plan, Wiring
@@ -117,11 +124,23 @@ class Planner:
             if self.scales.has_range(value):
                 continue
             tensor = self.statistics.get(name_of(value))
-            if tensor is None or not tensor.count:
+            if tensor is None or not (tensor.count or tensor.non_finite):
+                return self._without_range(choice, layer, value)
+            if not tensor.count:
                 return left_alone(f"calibration never saw a finite value of {name_of(value)!r}")
             reason = f"{name_of(value)!r} holds mask values or infinities: stored in 8 bits"
             return self.moved(choice, layer, INT8_WEIGHTS, reason)
         return choice
+
+    def _without_range(self, choice: Choice, layer: Layer, unseen: ir.Value) -> Choice:
+        """As in a branch that never ran, which must not keep a float copy of a shared weight.
+
+        No data will judge the layer, so it gets the integer kernel that outliers harm least.
+        """
+        dynamic = INT8_TOKEN.name in self.target.formats and has_kernel(layer, INT8_TOKEN)
+        format = INT8_TOKEN if dynamic else INT8_WEIGHTS
+        reason = f"calibration never saw {name_of(unseen)!r}: {format.description}"
+        return self.moved(choice, layer, format, reason)
 
     def _place(self, choices: Mapping[str, Choice]) -> tuple[set[ir.Node], float]:
         """The nodes that run on integers with calibrated ranges, and the model's cost."""

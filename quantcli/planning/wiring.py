@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import constant, is_constant, name_of, producer
+from quantcli.graph.edit import constant, is_constant, is_optional_input, name_of, producer
 from quantcli.graph.flow import exact_nodes, integer_results, trailing_clamp
 from quantcli.graph.layers import layer_of, layers_of, may_be_float
 from quantcli.graph.operators import data_inputs, operator_of
@@ -98,7 +98,8 @@ def _float_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
 
 
 def _is_quantizable_constant(value: ir.Value) -> bool:
-    content = constant(value) if value.dtype == ir.DataType.FLOAT else None
+    fixed = value.dtype == ir.DataType.FLOAT and not is_optional_input(value)
+    content = constant(value) if fixed else None
     return content is not None and content.size > 0 and abs(content).max() < _LARGEST_CONSTANT
 
 

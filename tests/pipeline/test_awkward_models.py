@@ -124,10 +124,16 @@ def test_a_layer_without_an_integer_kernel_is_listed_with_its_reason(name, reaso
     assert any(reason in layer["reason"] for layer in layers if layer["precision"] != "int8")
 
 
-def test_a_branch_that_never_ran_is_exact_and_warned_of():
+@pytest.mark.parametrize("target", ["ort-cpu", "openvino"])
+def test_a_branch_that_never_ran_needs_no_range_and_is_warned_of(target):
     case = CASES["a branch that never runs"]
-    result = on_integers(case.model, case.data)
-    assert result.sqnr([batch | {"flag": np.array(False)} for batch in case.data]) > 100
+    result = on_integers(case.model, case.data, target=target)
+    assert result.sqnr([batch | {"flag": np.array(False)} for batch in case.data]) > 30
+    assert not [
+        t
+        for t in result.stored.values()
+        if t.ndim > 1 and t.dtype == np.float32 and min(t.shape) > 1
+    ]
     assert any("never ran" in warning for warning in result.report["warnings"])
 
 

@@ -7,14 +7,17 @@ from quantcli.errors import InputError, first_line
 from quantcli.graph.edit import remove_unused
 from quantcli.graph.load import Source
 from quantcli.graph.prepare.constants import Evaluate, fold_constants
+from quantcli.graph.prepare.defaults import settle_defaults
 from quantcli.graph.prepare.gemm import simplify_gemms
 from quantcli.graph.prepare.half import widen_half
 from quantcli.graph.prepare.names import name_everything
 from quantcli.graph.prepare.opset import check_attributes, raise_opset
 from quantcli.graph.prepare.patterns import recognise_patterns
 from quantcli.graph.prepare.redundancy import remove_identities, tie_copies
+from quantcli.graph.prepare.resize import spell_out_axes
 from quantcli.graph.prepare.scalings import fold_scalings
 from quantcli.graph.prepare.shapes import infer_shapes
+from quantcli.graph.prepare.stacks import flatten_stacks
 
 
 def normalize(source: Source) -> ir.Model:
@@ -31,9 +34,7 @@ def normalize(source: Source) -> ir.Model:
         raise InputError(
             f"{source.path}: its graph is broken ({cause}). Export it again."
         ) from error
-    needed = [value for value in model.graph.inputs if value.const_value is None]
-    model.graph.inputs.clear()
-    model.graph.inputs.extend(needed)
+    settle_defaults(model)
     model.ir_version = max(model.ir_version, 8)
     model = raise_opset(model, source.path)
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
@@ -47,7 +48,9 @@ def prepare(source: Source, evaluate: Evaluate, fold: bool = True) -> ir.Model:
     model = normalize(source)
     widen_half(model)
     remove_identities(model)
+    spell_out_axes(model)
     fold_constants(model, evaluate)
+    flatten_stacks(model)
     infer_shapes(model)
     simplify_gemms(model)
     tie_copies(model)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from quantcli.graph.edit import Editor, all_values, name_of
+from quantcli.graph.edit import Editor, all_values, is_constant, is_optional_input, name_of
 from quantcli.graph.protos import map_tensors
 from quantcli.graph.storage import converted
 
@@ -19,13 +19,14 @@ def half_source(weight: ir.Value) -> ir.TensorProtocol | None:
 
 def widen_half(model: ir.Model) -> None:
     halves = [value for value in all_values(model) if value.dtype == _HALF]
-    if not any(value.const_value is not None for value in halves):
+    if not any(is_constant(value) and not is_optional_input(value) for value in halves):
         return
     ports = [v for v in (*model.graph.inputs, *model.graph.outputs) if v.dtype == _HALF]
     if any(not isinstance(port.type, ir.TensorType) for port in ports):
         return  # a sequence cannot be cast
+    defaults = {value: value.const_value for value in model.graph.inputs}
     for value in halves:
-        if value.const_value is not None:
+        if value.const_value is not None and value not in defaults:
             value.meta[_SOURCE_TENSOR] = value.const_value
         if value not in model.graph.inputs:
             sequence = isinstance(value.type, ir.SequenceType)
@@ -33,6 +34,8 @@ def widen_half(model: ir.Model) -> None:
                 ir.SequenceType(ir.TensorType(_FLOAT)) if sequence else ir.TensorType(_FLOAT)
             )
     map_tensors(model, lambda t: converted(t, _FLOAT) if t.dtype == _HALF else t)
+    for value, default in defaults.items():
+        value.const_value = default
     for node in model.graph.all_nodes():
         for name in _TYPE_ATTRIBUTES:
             attribute = node.attributes.get(name)

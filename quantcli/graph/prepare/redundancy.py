@@ -9,6 +9,7 @@ from quantcli.graph.edit import (
     bypass,
     inherit,
     is_constant,
+    is_optional_input,
     rank,
     scalar,
     sole_reader,
@@ -22,7 +23,7 @@ def remove_identities(model: ir.Model) -> None:
         if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
             del node.attributes["dilations"]  # the integer kernel refuses the mere name
         source = _passed_on(node)
-        if source is None:
+        if source is None or is_optional_input(source):
             continue
         maker, result = source.producer(), node.outputs[0]
         if is_constant(source):

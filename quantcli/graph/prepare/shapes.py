@@ -4,19 +4,21 @@ import onnx
 import onnx_ir as ir
 
 from quantcli.graph.edit import all_values
-from quantcli.graph.protos import to_proto
+from quantcli.graph.protos import disguise_maps, graph_protos, to_proto
 
 
 def infer_shapes(model: ir.Model) -> None:
     proto, _ = to_proto(model)
     try:
-        graphs = [onnx.shape_inference.infer_shapes(proto).graph]
+        inferred = onnx.shape_inference.infer_shapes(proto).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return  # every later step copes with unknown types
-    types = {}
-    for graph in graphs:
-        types.update({info.name: info.type for info in (*graph.value_info, *graph.output)})
-        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    disguise_maps(inferred)
+    types = {
+        info.name: info.type
+        for graph in graph_protos(inferred)
+        for info in (*graph.value_info, *graph.output)
+    }
     for value in all_values(model):
         if value.name in types and value.producer() is not None and not value.is_graph_output():
             value.type = ir.serde.deserialize_type_proto_for_type(types[value.name])

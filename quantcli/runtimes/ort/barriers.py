@@ -11,6 +11,7 @@ from quantcli.graph.edit import Editor, name_of, other_input, producer, scalar, 
 from quantcli.graph.flow import clamp_bounds, is_wrong_on_integers
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import Trait, has, operator_of
+from quantcli.graph.prepare.resize import has_axes
 from quantcli.numerics.formats import INT8, Format
 
 _ROUNDING = 1e-3  # of a step
@@ -32,6 +33,7 @@ def protect_floats(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> No
     for layer, format in layers:
         if not format.integer:
             keep_in_float(editor, layer.node)
+    keep_layout_of_resizes(editor)
 
 
 def protect_plan(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> None:
@@ -43,6 +45,19 @@ def protect_plan(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> None
     for node in list(editor.model.graph.all_nodes()):
         if is_wrong_on_integers(node):
             keep_in_float(editor, node)
+    keep_layout_of_resizes(editor)
+
+
+def keep_layout_of_resizes(editor: Editor) -> None:
+    """The runtime moves a Transpose through a Resize, and leaves its `axes` as they were.
+
+    It moves none through a Flatten.
+    """
+    for node in list(filter(has_axes, editor.model.graph.all_nodes())):
+        x, name = node.inputs[0], f"{name_of(node.outputs[0])}_barrier"
+        flat, shape = (editor.before(node, op, [x], name) for op in ("Flatten", "Shape"))
+        copy = editor.before(node, "Sum", [flat], name)
+        node.replace_input_with(0, editor.before(node, "Reshape", [copy, shape], name))
 
 
 def keep_on_integers(editor: Editor, product: ir.Node) -> None:
