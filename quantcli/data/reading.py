@@ -86,21 +86,24 @@ class Reading:
 
     def companion(self, given: str | None, name: str) -> Path | None:
         """The file that a flag names, or else the one called `name` beside the model."""
-        if given is not None:
-            path = Path(given).expanduser()
-            places = [path / name if path.is_dir() else path]
-            if not places[0].is_file():
-                raise InputError(f"{places[0]}: no such file. Give the path of a {name}.")
-        elif self.model_folder is None:
-            places = []
-        else:
-            places = [self.model_folder / name]
-            if self.model_folder.name == "onnx":  # as Hugging Face repositories are laid out
-                places.append(self.model_folder.parent / name)
+        places = self.places(given, name)
         found = next((place for place in places if place.is_file()), None)
         if found:
             self.files.append(found)
+        elif given is not None:
+            raise InputError(f"{places[0]}: no such file. Give the path of a {name}.")
         return found
+
+    def places(self, given: str | None, name: str) -> list[Path]:
+        """Where a companion file may be."""
+        if given is not None:
+            path = Path(given).expanduser()
+            return [path / name if path.is_dir() else path]
+        if self.model_folder is None:
+            return []
+        if self.model_folder.name == "onnx":  # as Hugging Face repositories are laid out
+            return [self.model_folder / name, self.model_folder.parent / name]
+        return [self.model_folder / name]
 
 
 def fixed_batch(port: Port) -> int | None:

@@ -80,7 +80,7 @@ def open_batches(
 ) -> BatchStream:
     """Paths, globs, "-" or batches; with none, `config.loader` or else `config.random`.
 
-    A tokenizer.json or preprocessor_config.json is looked for beside `model_path`.
+    A tokenizer.json or an image processor's file is looked for beside `model_path`.
     """
     folder = None if model_path is None else Path(model_path).absolute().parent
     reading = Reading(model, input_ports(model), config, folder)

@@ -1,12 +1,13 @@
-"""Choose the preprocessing from flags, a preprocessor_config.json, the model and defaults."""
+"""Choose the preprocessing from flags, a processor's file, the model's metadata and defaults."""
 
 import math
 from dataclasses import replace
 
 from quantcli.config.parts import DataSettings
 from quantcli.data.conform import is_float
-from quantcli.data.pictures.hugging_face import read_processor
+from quantcli.data.pictures.hugging_face import find_processor, read_processor
 from quantcli.data.pictures.steps import Preprocessing, joined
+from quantcli.data.pictures.ultralytics import read_ultralytics
 from quantcli.data.reading import Reading
 from quantcli.data.synthetic import IMAGE_SIDE, unusual_image_size
 from quantcli.errors import InputError
@@ -17,29 +18,47 @@ CROP_SHARE = 224 / 256
 
 
 def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
-    """Flags win over the file, and the file over defaults. The result goes into the notes."""
+    """Each source wins over the next. The result goes into the notes, and a guess is warned of."""
     config = reading.config
     channels_last, channels, height, width = _image_axes(port, config)
-    steps = Preprocessing(channels=channels, channels_last=channels_last)
-    file = reading.companion(config.preprocessor, "preprocessor_config.json")
-    if file:
-        steps = read_processor(file, steps, reading)
-    elif channels == 3:
+    steps, source = _declared(
+        Preprocessing(channels=channels, channels_last=channels_last), reading
+    )
+    if not source and channels == 3:
         steps = replace(steps, mean=IMAGENET_MEAN, std=IMAGENET_STD)
-    if port.dtype is not None and not is_float(port.dtype):  # the model normalises for itself
-        steps = replace(steps, scale=1, mean=(128 if port.dtype == "int8" else 0,), std=(1,))
-    if not file and (size := unusual_image_size(reading)):
+    takes_bytes = port.dtype is not None and not is_float(port.dtype)
+    if takes_bytes:  # the model normalises for itself
+        mean = (128 if port.dtype == "int8" else 0,)
+        steps = replace(steps, scale=1, offset=0, mean=mean, std=(1,))
+    if not source and (size := unusual_image_size(reading)):
         height, width = size if size[0] == size[1] else (size[0], None)  # lines keep their aspect
-    steps = _with_geometry(steps, height, width, config, has_file=bool(file))
-    steps = _with_colours(steps, config, has_file=bool(file))
-    if file:
-        reading.notes.append(f"Images, by {file} and any flags: {steps}.")
+    steps = _with_geometry(steps, height, width, config, declared=bool(source))
+    steps = _with_colours(steps, config, declared=bool(source))
+    if source:
+        reading.notes.append(f"Images, by {source} and any flags: {steps}.")
     else:
         reading.notes.append(
             f"Images: {steps}. What no flag set is assumed; if training differed, give "
-            "--preprocessor, or --image-size, --fit, --mean and --std."
+            "--preprocessor, or --image-size, --fit, --pixel-range, --mean and --std."
+        )
+    if not (source or takes_bytes or config.mean or config.std or config.pixel_range):
+        reading.guessed = True
+        guess = "ImageNet's mean and std" if channels == 3 else "values from 0 to 1"
+        reading.warnings.append(
+            f"The images' preprocessing is a guess ({guess}). If the model was trained otherwise, "
+            "its ranges and scores are wrong. Give --preprocessor, --pixel-range, or --mean and "
+            "--std."
         )
     return steps
+
+
+def _declared(plain: Preprocessing, reading: Reading) -> tuple[Preprocessing, str | None]:
+    """The steps that came with the model, and where they were found."""
+    if file := find_processor(reading):
+        return read_processor(file, plain, reading), str(file)
+    if steps := read_ultralytics(reading.model, plain):
+        return steps, "the model's Ultralytics metadata"
+    return plain, None
 
 
 def _image_axes(port: Port, config: DataSettings) -> tuple[bool, int, int | None, int | None]:
@@ -63,7 +82,7 @@ def _with_geometry(
     height: int | None,
     width: int | None,
     config: DataSettings,
-    has_file: bool,
+    declared: bool,
 ) -> Preprocessing:
     asked = config.image_size
     if asked and asked != (height or asked[0], width or asked[1]):
@@ -73,12 +92,14 @@ def _with_geometry(
         )
     base = asked or steps.size or (height or width or IMAGE_SIDE, width or height or IMAGE_SIDE)
     size = height or base[0], width or base[1]
-    if has_file and not (config.fit or config.resize):
+    if declared and not (config.fit or config.resize):
         if steps.size == size or not (asked or height or width):
             return steps
         if steps.stretch and not steps.crop:
             return replace(steps, stretch=size)
-    plain = replace(steps, stretch=None, short_side=None, long_side=None, crop=None)
+        if steps.letterbox:
+            return replace(steps, letterbox=size)
+    plain = replace(steps, stretch=None, letterbox=None, short_side=None, long_side=None, crop=None)
     if config.fit in ("resize", "letterbox") and config.resize:
         raise InputError(
             f"--resize sets the short side before a crop. Drop it or --fit {config.fit}."
@@ -95,16 +116,26 @@ def _with_geometry(
     return replace(plain, stretch=size)
 
 
-def _with_colours(steps: Preprocessing, config: DataSettings, has_file: bool) -> Preprocessing:
+def _with_colours(steps: Preprocessing, config: DataSettings, declared: bool) -> Preprocessing:
     steps = replace(steps, bgr=config.channel_order == "bgr" if config.channel_order else steps.bgr)
     if steps.bgr:
         steps = replace(steps, mean=steps.mean[::-1], std=steps.std[::-1])
-    if config.mean is not None or config.std is not None:
-        mean = config.mean or (steps.mean if has_file else (0.0,))
-        std = config.std or (steps.std if has_file else (1.0,))
-        # Nobody subtracts 127.5 from a value between 0 and 1.
-        scale = 1 if max(*mean, *std) > 1 else steps.scale
-        steps = replace(steps, mean=tuple(mean), std=tuple(std), scale=scale)
+    if config.pixel_range:
+        black, white = config.pixel_range
+        if black == white or not math.isfinite(white - black):
+            raise InputError(
+                f"--pixel-range {black:g}:{white:g}: give two different, finite values, such as "
+                "0:255."
+            )
+        # A declared mean and std belong to the declared range, so they go with it.
+        mean, std = tuple(config.mean or (0.0,)), tuple(config.std or (1.0,))
+        steps = replace(steps, scale=(white - black) / 255, offset=black, mean=mean, std=std)
+    elif config.mean is not None or config.std is not None:
+        mean = tuple(config.mean or (steps.mean if declared else (0.0,)))
+        std = tuple(config.std or (steps.std if declared else (1.0,)))
+        steps = replace(steps, mean=mean, std=std)
+        if max(*mean, *std) > 1:  # nobody subtracts 127.5 from a value between 0 and 1
+            steps = replace(steps, scale=1, offset=0)
     for name, values in (("mean", steps.mean), ("std", steps.std)):
         usable = all(math.isfinite(value) and (value or name == "mean") for value in values)
         if len(values) not in (1, steps.channels) or not usable:

@@ -27,7 +27,7 @@ def load_pixels(path: Path, steps: Preprocessing) -> Array:
     if steps.bgr and steps.channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][: steps.channels]]
     mean, std = np.array(steps.mean, np.float32), np.array(steps.std, np.float32)
-    pixels = (pixels * np.float32(steps.scale) - mean) / std
+    pixels = (pixels * np.float32(steps.scale) + np.float32(steps.offset) - mean) / std
     return pixels if steps.channels_last else pixels.transpose(2, 0, 1)
 
 
@@ -65,7 +65,8 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 def _resize(image: Image.Image, steps: Preprocessing, path: Path) -> Image.Image:
     width, height = _resized_size(image.width, image.height, steps)
     _check_pixels(width, height, path)
-    image = image.resize((max(width, 1), max(height, 1)), steps.resample)
+    size = max(width, 1), max(height, 1)
+    image = image.resize(size, steps.resample) if steps.antialias else _interpolate(image, *size)
     if not (frame := steps.crop or steps.letterbox):
         return image
     _check_pixels(*frame, path)
@@ -75,6 +76,19 @@ def _resize(image: Image.Image, steps: Preprocessing, path: Path) -> Image.Image
     canvas = Image.new(image.mode, frame[::-1], (LETTERBOX_GREY,) * steps.channels)
     canvas.paste(image, ((frame[1] - image.width) // 2, (frame[0] - image.height) // 2))
     return canvas
+
+
+def _interpolate(image: Image.Image, width: int, height: int) -> Image.Image:
+    """Bilinear, between the four nearest pixels. Pillow's resize averages more when it shrinks."""
+    values: Array = np.asarray(image)
+    for axis, size in enumerate((height, width)):
+        old = values.shape[axis]
+        centres = ((np.arange(size) + 0.5) * old / size - 0.5).clip(0, old - 1)
+        before = centres.astype(int)
+        share = (centres - before).astype(np.float32).reshape(-1, *[1] * (values.ndim - axis - 1))
+        after = values.take(before + 1, axis, mode="clip")
+        values = values.take(before, axis) * (1 - share) + after * share
+    return Image.fromarray(np.rint(values).astype(np.uint8))
 
 
 def _resized_size(width: int, height: int, steps: Preprocessing) -> tuple[int, int]:

@@ -19,10 +19,12 @@ class Preprocessing:
     height: int | None = None  # the width follows, as for lines of text
     long_side: int | None = None  # a cap that goes with `short_side`
     resample: int = 2
+    antialias: bool = True  # without it, bilinear as in OpenCV
     crop: Size | None = None
     channels: int = 3
     bgr: bool = False
     scale: float = 1 / 255
+    offset: float = 0.0  # added after the scale: the value of black
     mean: Sequence[float] = (0.0,)  # in the model's channel order
     std: Sequence[float] = (1.0,)
     channels_last: bool = False
@@ -38,16 +40,13 @@ class Preprocessing:
             "short side to": self.short_side,
             "height to": self.height,
         }
-        steps = [
-            f"{step} {joined(size, 'x')} ({FILTERS[self.resample]})"
-            for step, size in resizes.items()
-            if size
-        ]
+        method = FILTERS[self.resample] if self.antialias else "bilinear, no antialiasing"
+        steps = [f"{step} {joined(size, 'x')} ({method})" for step, size in resizes.items() if size]
         steps += [f"long side at most {self.long_side}"] if self.long_side else []
         steps += [f"centre crop {joined(self.crop, 'x')}"] if self.crop else []
         colour = "BGR" if self.bgr else "RGB"
         steps.append({1: "greyscale", 3: colour, 4: f"{colour}A"}[self.channels])
-        steps.append(f"values 0 to {255 * self.scale:.4g}")
+        steps.append(f"values {self.offset:.4g} to {255 * self.scale + self.offset:.4g}")
         if any(self.mean) or set(self.std) != {1}:
             steps.append(f"mean {joined(self.mean, ' ')}, std {joined(self.std, ' ')}")
         return ", ".join([*steps, "NHWC" if self.channels_last else "NCHW"])

@@ -24,6 +24,10 @@ def image(tmp_path):
         ({"mean": [0.5], "std": [0.5]}, [1, -0.2, -1]),
         ({"mean": [127.5], "std": [127.5]}, [1, -0.2, -1]),
         ({"mean": [0], "std": [1]}, [1, 0.4, 0]),
+        ({"pixel_range": (0, 255)}, COLOUR),
+        ({"pixel_range": (-1, 1)}, [1, -0.2, -1]),
+        ({"pixel_range": (0, 255), "mean": [1], "channel_order": "bgr"}, [-1, 101, 254]),
+        ({"pixel_range": (0, 1), "std": [2]}, [0.5, 0.2, 0]),
     ],
 )
 def test_colours(image, options, expected):
@@ -45,6 +49,22 @@ def test_the_assumed_steps_are_told(image, options, words):
     assert words in note
 
 
+@pytest.mark.parametrize(
+    ("model", "options", "guessed"),
+    [
+        (MODEL, {}, True),
+        (MODEL, {"fit": "letterbox"}, True),
+        ("float[n,1,8,8] x", {}, True),
+        (MODEL, {"pixel_range": (0, 1)}, False),
+        (MODEL, {"mean": [0.5]}, False),
+        ("uint8[n,3,8,8] x", {}, False),
+    ],
+)
+def test_a_guess_is_a_warning(image, model, options, guessed):
+    stream = opened(image, model, **options)
+    assert stream.guessed == any("is a guess" in text for text in stream.warnings) == guessed
+
+
 def test_flags_win_over_the_file(image):
     file = written(image.with_name("p.json"), {"size": 8, "image_mean": 0.2, "image_std": 0.5})
     (batch,) = read(image, "float[n,3,h,w] x", preprocessor=str(file), image_size=(4, 6), std=[1])
@@ -59,6 +79,7 @@ def test_flags_win_over_the_file(image):
         ({"layout": "nhwc"}, "224 channels as NHWC"),
         ({"mean": [1, 2]}, "one for each of the 3"),
         ({"fit": "letterbox", "resize": 9}, "before a crop"),
+        ({"pixel_range": (1, 1)}, "two different, finite values"),
     ],
 )
 def test_flags_that_cannot_hold(image, options, cause):

@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from quantcli.config import Config
+from quantcli.data.stream import open_batches
 from quantcli.errors import InputError
-from tests.data.builders import opened, quick, written
+from tests.data.builders import opened, quick, taking, written
 
 KEYS = ["size", "crop_size", "crop_pct", "resample", "image_mean", "image_std", "rescale_factor"]
 NUMBERS = st.integers(-1, 9) | st.sampled_from([0.5, 0.0, float("nan"), float("inf")])
@@ -41,8 +44,53 @@ def test_processors(stream_for, settings, steps, size):
     assert [batch["x"].shape[2:] for batch in stream] == [size]
 
 
-def test_steps_that_are_not_applied_are_warned_of(stream_for):
-    assert "do_pad not applied" in stream_for({"size": 8, "do_pad": True}).warnings[0]
+SQUARE, STD = {"height": 16, "width": 16}, [0.2, 0.4, 0.5]
+IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+OFFSET = {"rescale_offset": True, "rescale_factor": 1 / 127.5, "do_normalize": False}
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "pixel"),  # the pixels are from transformers 5.27
+    [
+        ("EfficientNet", {"size": SQUARE}, [3.4804, -1.973, 0.102]),
+        ("EfficientNet", {"size": SQUARE, **OFFSET}, [1.3922, -1.5784, 0.102]),
+        ("MobileViT", {"size": {"shortest_edge": 20}, "crop_size": SQUARE}, [0.4, 0.2314, 0.5137]),
+        ("Levit", {"size": 16, **IMAGENET}, [0.2282, -1.0903, 0.9668]),
+    ],
+)
+def test_pixels_match_transformers(tmp_path, stream_for, family, settings, pixel):
+    y, x = np.mgrid[:45, :70]
+    Image.fromarray(np.uint8(np.dstack([x * 3, y * 5, x * y % 256]))).save(tmp_path / "a.png")
+    usual = {"image_processor_type": f"{family}ImageProcessor", "image_mean": 0.5, "image_std": STD}
+    stream = stream_for(usual | settings)
+    assert not stream.warnings
+    np.testing.assert_allclose(next(iter(stream))["x"][0, :, 3, 12], pixel, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"do_pad": True}, "do_pad not applied"),
+        ({"do_sharpen": True, "do_blur": False}, ": do_sharpen not applied"),
+        ({"image_processor_type": "PerceiverImageProcessor"}, "PerceiverImageProcessor's own"),
+        ({"image_processor_type": "DetrImageProcessorFast", "do_pad": True}, None),
+        ({"processor_class": "Any", "do_reduce_labels": True, "ensure_multiple_of": 1}, None),
+    ],
+)
+def test_steps_that_are_not_applied_are_warned_of(stream_for, settings, named):
+    warnings = stream_for({"size": 8} | settings).warnings
+    assert named in warnings[0] if named else not warnings
+
+
+@pytest.mark.parametrize("by_flag", [False, True])
+@pytest.mark.parametrize(("newer", "side"), [({"image_processor": {"size": 6}}, 6), ({"a": 1}, 8)])
+def test_processor_config_wins_if_it_holds_the_settings(tmp_path, newer, side, by_flag):
+    Image.new("RGB", (30, 20)).save(image := tmp_path / "a.png")
+    written(tmp_path / "processor_config.json", newer)
+    written(tmp_path / "preprocessor_config.json", {"size": 8})
+    config = Config(preprocessor=str(tmp_path) if by_flag else None)
+    (batch,) = open_batches(image, taking("float[n,3,h,w] x"), config, tmp_path / "onnx/m.onnx")
+    assert batch["x"].shape == (1, 3, side, side)
 
 
 @quick
