@@ -20,6 +20,7 @@ MAGIC = b"\x89QCAL\r\n\x1a"
 VERSION = 1
 _LENGTHS = struct.Struct("<IQ")  # the version, and the header's bytes
 _CHECKSUM_BYTES = 32
+_FIRST_BYTES = 64  # enough to tell a .qcal, or a Git LFS pointer
 
 
 def is_qcal(path: Path) -> bool:
@@ -68,7 +69,10 @@ def write_qcal(statistics: Statistics, path: Path) -> None:
 
 def read_qcal(path: Path) -> Statistics:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(_FIRST_BYTES)
+            if content.startswith(MAGIC):  # any other file may be far too large to read
+                content += file.read()
     except OSError as error:
         raise InputError(f"{path}: cannot read ({error.strerror}). Check the path.") from error
     start = len(MAGIC) + _LENGTHS.size

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,15 @@ def test_forged_arrays_are_refused_or_harmless(read, value):
 def test_the_error_gives_the_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
+
+
+def test_another_kind_of_file_is_refused_by_its_first_bytes(tmp_path):
+    with (path := tmp_path / "large.qcal").open("wb") as file:
+        file.truncate(2**26)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"is not a \.qcal file"):
+            read_qcal(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
