@@ -10,9 +10,10 @@ import numpy as np
 
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import RawBatch, Reading, Source, corrupt, count_batches
-from quantcli.data.texts.json_lines import open_json_lines
+from quantcli.data.texts.json_lines import JsonLines, open_json_lines
+from quantcli.data.texts.layout import find_layout
 from quantcli.data.texts.lines import Row, TextFile, plain_rows
-from quantcli.data.texts.tables import open_table
+from quantcli.data.texts.tables import Table
 from quantcli.data.texts.tokens import Encoder
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port, ids_port
@@ -85,11 +86,18 @@ def _open(path: Path, reading: Reading, describe: bool) -> _Rows:
             f"{path}: is not UTF-8, and was read as Windows-1252. If that is wrong, name its "
             "encoding with --encoding."
         )
-    suffix, columns = path.suffix.lower(), reading.config.column
-    if suffix == ".txt" and not columns:
+    suffix, config = path.suffix.lower(), reading.config
+    # Beside --labels, these two flags may be meant for that file alone.
+    described = (config.delimiter or config.header) and not config.labels
+    if suffix == ".txt" and not (config.column or described):
         return partial(plain_rows, file)
-    opener = open_json_lines if suffix in (".jsonl", ".ndjson") else open_table
-    layout = opener(file, columns)
+    layout: JsonLines | Table
+    if suffix in (".jsonl", ".ndjson"):
+        layout = open_json_lines(file, config.column)
+    else:
+        layout = find_layout(file, config.delimiter, config.header, config.column)
+        layout = layout.with_text_columns(config.column)
+        reading.warnings += layout.doubts
     if describe:
         reading.notes.append(f"{path}: read {layout}.")
     return layout.rows

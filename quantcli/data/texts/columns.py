@@ -9,6 +9,10 @@ from quantcli.data.texts.lines import TextFile
 from quantcli.errors import InputError
 
 TEXT_NAMES = frozenset({"text", "sentence", "content", "review", "prompt", "body", "document"})
+FILE_SUFFIX = (
+    r"\.(?:np[yz]|pb|jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|jp2|avif|wav|flac|mp3|ogg)"
+)
+_FILE_NAME = re.compile(f".+{FILE_SUFFIX}", re.IGNORECASE)
 
 
 def normal(name: str) -> str:
@@ -20,12 +24,25 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+(]?[\d.,:/ %-]*\d[\d.,:/ %)-]*(e[-+]?\d+)?", cell.strip(), re.I))
 
 
+def is_file_name(cell: str) -> bool:
+    return bool(_FILE_NAME.fullmatch(cell.strip()))
+
+
+def are_files(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(is_file_name, cells)) > len(cells)
+
+
+def cells_of(rows: Sequence[Sequence[str]], index: int) -> list[str]:
+    """One column, without its empty cells."""
+    return [row[index] for row in rows if index < len(row) and row[index].strip()]
+
+
 def choose_columns(
     file: TextFile, asked: Sequence[str], names: Sequence[str], body: Sequence[Sequence[str]]
 ) -> list[int]:
     """`names` is empty for a table with no header. `body` is its first rows."""
     width = max([len(names), *map(len, body)])
-    columns = [[row[i] for row in body if i < len(row) and row[i].strip()] for i in range(width)]
+    columns = [cells_of(body, index) for index in range(width)]
     labels = [column_label(index, names) for index in range(width)]
     if asked:
         return [_find(file, column, names, labels) for column in asked]
@@ -36,9 +53,10 @@ def choose_columns(
         return named if len(named) == 1 else prose
     if not prose:
         raise InputError(f"{file}: has no column of text. Choose one with --column.")
+    whole = "" if names else " If each line is one text, give --delimiter none."
     raise InputError(
         f"{file}: has text in more than one column: {listed(labels[i] for i in prose)}. Choose "
-        "one with --column, or give --column twice for sentence pairs."
+        f"one with --column, or give --column twice for sentence pairs.{whole}"
     )
 
 

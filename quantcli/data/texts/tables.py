@@ -1,29 +1,26 @@
-"""CSV and TSV files: find the delimiter, the header and the text."""
+"""The rows of a CSV or TSV file, once its layout is known."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from statistics import median
 
-from quantcli.data.texts.columns import (
-    TEXT_NAMES,
-    choose_columns,
-    column_label,
-    is_number,
-    normal,
-    words,
-)
+from quantcli.config.parts import Delimiter
+from quantcli.data.texts.columns import choose_columns, column_label, is_number
 from quantcli.data.texts.lines import MAX_LINE_CHARACTERS, Row, TextFile, make_row
 
-_ROWS_TO_STUDY = 200
-_ONE_COLUMN = "\x1f"
+ROWS_TO_STUDY = 200
+ONE_COLUMN = "\x1f"
+DELIMITERS: dict[Delimiter, str] = {
+    "comma": ",",
+    "semicolon": ";",
+    "tab": "\t",
+    "bar": "|",
+    "space": " ",
+    "none": ONE_COLUMN,
+}
 _SPACES_AFTER_QUOTE = re.compile('(?<=") +$')  # strict parsing would refuse them
-# Rarest in prose first, since the first wins a tie.
-_DELIMITERS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
-_HEADER_WORDS = TEXT_NAMES | {"label", "id", "question", "answer", "query", "sentence1", "title"}
 
 
 @dataclass(frozen=True)
@@ -35,25 +32,37 @@ class Table:
     header: Sequence[str] = ()
     width: int = 1
     columns: Sequence[int] = (0,)
+    doubts: Sequence[str] = ()  # what was assumed, and the flag that settles it
+
+    @property
+    def delimiter_name(self) -> Delimiter:
+        return next(name for name, mark in DELIMITERS.items() if mark == self.delimiter)
 
     def __str__(self) -> str:
-        layout = _DELIMITERS.get(self.delimiter)
+        single = self.delimiter == ONE_COLUMN
+        layout = "a single column" if single else f"{self.delimiter_name}-separated"
         return (
             f"column {' with '.join(column_label(i, self.header) for i in self.columns)} from "
-            f"line {self.first_line} ({f'{layout}-separated' if layout else 'a single column'}, "
-            f"{'with a' if self.header else 'no'} header)"
+            f"line {self.first_line} ({layout}, {'with a' if self.header else 'no'} header)"
         )
 
+    def with_text_columns(self, asked: Sequence[str]) -> "Table":
+        body = [row[: self.width] for row in self.body()]
+        if not body:
+            return self
+        return replace(self, columns=choose_columns(self.file, asked, self.header, body))
+
     def rows(self) -> Iterator[Row]:
+        # Joined files repeat the header; but one of numbers may also be a row of data.
+        repeated = () if all(map(is_number, self.header)) else self.header
         for line, cells in self.records():
-            if line < self.first_line or cells == self.header:  # joined files repeat the header
+            if line < self.first_line or cells == repeated:
                 continue
             if cells is None:
                 yield Row(line, (), "has a quote that is not closed or not doubled")
             elif any(cell.strip() for cell in cells[self.width :]):
-                yield Row(
-                    line, (), f"has {len(cells)} fields, not {self.width}; a quote is missing"
-                )
+                cause = "a quote is missing, or --delimiter must say what parts the columns"
+                yield Row(line, (), f"has {len(cells)} fields, not {self.width}; {cause}")
             else:
                 yield make_row(line, *(cells[i] if i < len(cells) else "" for i in self.columns))
 
@@ -81,104 +90,11 @@ class Table:
                 yield line, cells
 
     def head(self) -> list[tuple[int, list[str]]]:
-        return [(line, cells) for line, cells in islice(self.records(), _ROWS_TO_STUDY) if cells]
+        return [(line, cells) for line, cells in islice(self.records(), ROWS_TO_STUDY) if cells]
 
+    def body(self) -> list[list[str]]:
+        """The first rows of data."""
+        return [cells for line, cells in self.head() if line >= self.first_line]
 
-def open_table(file: TextFile, asked: Sequence[str]) -> Table:
-    table = _with_delimiter(file)
-    head = table.head()
-    if not head:
-        return table
-    start, has_header = _find_start([cells for _, cells in head], asked)
-    if not has_header and not start and _starts_with_title(head):
-        start = 1
-    header = head[start][1] if has_header else []
-    body = [cells for _, cells in head[start + has_header :]]
-    width = len(header) or _usual([len(cells) for cells in body])
-    return replace(
-        table,
-        first_line=head[start][0] + has_header,
-        header=header,
-        width=width,
-        columns=choose_columns(file, asked, header, [row[:width] for row in body])
-        if body
-        else (0,),
-    )
-
-
-def _with_delimiter(file: TextFile) -> Table:
-    """The delimiter that gives most rows the same number of fields."""
-    candidates = [Table(file, delimiter) for delimiter in _DELIMITERS]
-    candidates.insert(1, Table(file, "\t", quoted=False))
-    table = max(candidates, key=_regularity)
-    single = Table(file, _ONE_COLUMN)
-    first = next((normal(cells[0]) for _, cells in single.head()), "")
-    if _regularity(table) < 0.5 or first in TEXT_NAMES:
-        table = single
-    # Many tab-separated corpora and one-column files have quotes that are only text.
-    if table.delimiter in ("\t", _ONE_COLUMN) and any(c is None for _, c in table.records()):
-        return replace(table, quoted=False)
-    return table
-
-
-def _regularity(table: Table) -> float:
-    widths = [len(cells or ()) for _, cells in islice(table.records(), _ROWS_TO_STUDY)]
-    split = [width for width in widths if width > 1]
-    return split.count(_usual(split)) / len(widths) if split else 0
-
-
-def _find_start(rows: Sequence[Sequence[str]], asked: Sequence[str]) -> tuple[int, bool]:
-    """The first row after any titles, and whether it is a header."""
-    names = {normal(column) for column in asked if not column.isdecimal()}
-    for index, row in enumerate(rows):
-        if names and names <= set(map(normal, row)):
-            return index, True
-    filled = [_filled(row) for row in rows]
-    usual, width = _usual(filled), _usual([len(row) for row in rows])
-    for index, row in enumerate(rows[:20]):
-        # A title has fewer cells than the table; a header may lack the name of an index.
-        named = filled[index] + (not row[0].strip())
-        if named >= max(min(usual, 2), usual - 1) and _is_header(row, rows[index + 1 :]):
-            return index, True
-        if filled[index] >= usual and (usual > 1 or index > 2):
-            break
-    return next(i for i, row in enumerate(rows) if len(row) >= width), False
-
-
-def _starts_with_title(head: Sequence[tuple[int, Sequence[str]]]) -> bool:
-    """One cell, padded to the table's width as spreadsheets save it, and then an empty row."""
-    if len(head) < 2:
-        return False
-    (line, title), (next_line, row) = head[:2]
-    return _filled(title) == 1 < _filled(row) and next_line > line + 1 + "".join(title).count("\n")
-
-
-def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _is_header(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    cells = [cell.strip() for cell in row]
-    if cells == [str(index) for index in range(len(cells))] and len(cells) > 1:
-        return True  # as pandas names columns that have no names
-    if any(is_number(cell) or words(cell) > 5 for cell in cells):
-        return False
-    if any(normal(cell) in _HEADER_WORDS for cell in cells):
-        return True
-    columns = [[r[i] for r in body if i < len(r) and r[i].strip()] for i in range(len(cells))]
-    pairs = [(cell, below) for cell, below in zip(cells, columns, strict=True) if cell and below]
-    if any(cell in below for cell, below in pairs):
-        return False  # a label such as "positive"
-    if any(words(cell) > 3 and median(map(words, below)) > 3 for cell, below in pairs):
-        return False  # a sentence above sentences, beside a label such as "N/A"
-    return any(
-        sum(map(is_number, below)) > 0.9 * len(below)
-        or (bool(re.fullmatch(r"\w+", cell, re.ASCII)) and median(map(words, below)) >= 3)
-        for cell, below in pairs
-    )
-
-
-def _usual(counts: Sequence[int]) -> int:
-    """The most common; of two as common, the larger."""
-    tally = Counter(counts)
-    return max(tally, key=lambda count: (tally[count], count))
+    def shown(self, cells: Sequence[str]) -> str:
+        return repr(self.delimiter.join(cells)[:60])
