@@ -3,9 +3,10 @@ BIN := .venv/bin
 INSTALLED_FROM := pyproject.toml quantcli/calibration/_scan.c
 # PyTorch and the peers get an environment of their own.
 PEERS := build/peers
+OLDEST := build/oldest
 WORKLOADS ?= build/workloads
 
-.PHONY: demo test benchmark clean
+.PHONY: demo test test-oldest benchmark clean
 
 demo: .venv/runtime.stamp
 	mkdir -p build
@@ -19,6 +20,10 @@ test: .venv/dev.stamp
 	$(BIN)/mypy --cache-dir .mypy_cache/scripts --ignore-missing-imports --allow-subclassing-any \
 		benchmarks sample_data/make.py
 	$(BIN)/pytest -n 2
+
+# The same tests, with every dependency at the lowest version that pyproject.toml allows.
+test-oldest: $(OLDEST)/installed.stamp
+	$(OLDEST)/bin/pytest $(or $(ARGS),-n 2)
 
 ifneq ($(filter benchmark,$(MAKECMDGOALS)),)
 ifndef DATA
@@ -45,6 +50,13 @@ $(BIN)/python:
 .venv/dev.stamp: $(INSTALLED_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
 	touch $@ .venv/runtime.stamp
+
+$(OLDEST)/installed.stamp: $(INSTALLED_FROM) tests/oldest.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python tests/oldest.py >$(OLDEST)/constraints.txt
+	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint $(OLDEST)/constraints.txt -e '.[dev]'
+	touch $@
 
 $(PEERS)/installed.stamp: benchmarks/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
