@@ -1,8 +1,10 @@
 """Post-training quantization for ONNX models."""
 
+import os
+import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # importing `typing` would delay the command line's catching of Ctrl-C
 if TYPE_CHECKING:
     from quantcli.calibration.monitor import Monitor
     from quantcli.config import Config, Rule
@@ -26,6 +28,12 @@ _HOMES = {
     "load": "pipeline.load",
     "quantize": "pipeline.quantize",
 }
+
+# ONNX Runtime's telemetry goes off, unless the user has chosen. It reads this as it is imported.
+if "ORT_DISABLE_TELEMETRY" not in os.environ:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if _runtime := sys.modules.get("onnxruntime"):
+        _runtime.disable_telemetry_events()
 
 
 def __getattr__(name: str) -> object:

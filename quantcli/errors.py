@@ -1,8 +1,23 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 
 class InputError(ValueError):
     """Bad usage or input. The message names the file, the cause and the mend."""
+
+
+class UnknownOperatorError(InputError):
+    """The runtime lacks one of the model's operators, so the model can be changed but not run."""
+
+
+class ScratchError(InputError):
+    """Scratch files cannot be written. It is the machine's fault, never the model's."""
+
+    @classmethod
+    def at(cls, folder: object, cause: object) -> "ScratchError":
+        return cls(
+            f"{folder}: cannot write scratch files ({cause}). Free some space, or set TMPDIR to "
+            "a folder that has more."
+        )
 
 
 def first_line(error: BaseException, limit: int = 400) -> str:

@@ -1,18 +1,22 @@
 """Read text in any usual encoding. Write files whole or not at all, and never over an input."""
 
+import errno
+import hashlib
 import math
 import os
-import tempfile
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from quantcli.errors import InputError
+from quantcli.temporary import TemporaryFolder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # the first two only with a mark
+_MOST_NAME_BYTES = 255
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -20,30 +24,68 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     sources = [path for path in inputs if path.exists()]
     seen: set[Path] = set()
     for path in outputs:
-        if path.is_dir():
-            raise InputError(f"{path}: is a folder. Give a file name for the output.")
-        if path.exists() and any(path.samefile(source) for source in sources):
+        target = output_target(path)
+        if target.exists() and any(target.samefile(source) for source in sources):
             raise InputError(f"{path}: is also an input. Choose another name for the output.")
-        if path.resolve() in seen:
+        if target in seen:
             raise InputError(f"{path}: is named for two outputs. Give each its own name.")
-        seen.add(path.resolve())
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        seen.add(target)
+        folder = next(parent for parent in target.parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise InputError(f"{path}: cannot write in {folder}. Choose another folder.")
+
+
+def output_target(path: Path) -> Path:
+    """The file that writing to `path` replaces: the one at the end of any symlinks."""
+    try:
+        # The system says so only once the folders before the long name exist.
+        if any(len(os.fsencode(part)) > _MOST_NAME_BYTES for part in path.parts):
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        mode = path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return path.resolve()
+    except OSError as error:
+        raise InputError(f"{path}: cannot write ({error.strerror}). Choose another name.") from None
+    if stat.S_ISDIR(mode):
+        raise InputError(f"{path}: is a folder. Give a file name for the output.")
+    if not stat.S_ISREG(mode):
+        raise InputError(
+            f"{path}: is a device, pipe or socket, and writing would replace it. Give the name "
+            "of an ordinary file."
+        )
+    return path.resolve()
+
+
+def fitted_name(stem: str, ending: str) -> str:
+    """`stem + ending`. If that is too long for a file, the stem's end gives way to its digest."""
+    if len(os.fsencode(stem + ending)) > _MOST_NAME_BYTES:
+        ending = f"-{hashlib.sha256(os.fsencode(stem)).hexdigest()[:8]}{ending}"
+    while len(os.fsencode(stem + ending)) > _MOST_NAME_BYTES:
+        stem = stem[:-1]
+    return stem + ending
+
+
+def is_utf8(path: PathLike) -> bool:
+    """ONNX Runtime opens no other path, and a model can name no other data file."""
+    return os.fsencode(path) == os.fspath(path).encode("utf-8", "replace")
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the name `path` only once the block ends without an error."""
+    target = output_target(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".quantcli-", dir=path.parent) as folder:
-            draft = Path(folder) / "draft"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folder = TemporaryFolder(target.parent, ".quantcli-")
+        try:
+            draft = folder.path / "draft"
             with draft.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            draft.replace(target)
+        finally:
+            folder.remove()
     except OSError as error:
         raise InputError(
             f"{path}: cannot write ({error.strerror or error}). Free some space or choose "

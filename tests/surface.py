@@ -7,7 +7,7 @@ from importlib import import_module, resources
 import click
 
 import quantcli
-from quantcli.cli.entry import Status, program
+from quantcli.cli.program import Status, program
 
 DOCUMENTED = ["quantcli.calibration.observer.Observer", "quantcli.calibration.monitor.Handle"]
 

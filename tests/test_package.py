@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import quantcli
+from tests.oldest import pinned, user_requirements
 from tests.surface import surface
 
 PACKAGE = Path(quantcli.__file__).parent
@@ -85,3 +86,21 @@ def test_help_loads_no_heavy_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"numpy", "onnx", "onnxruntime", "rich"} & set(loaded.stdout.split())
+
+
+def test_every_dependency_declares_its_lowest_version():
+    assert "click==8.2" in [pinned(line) for line in user_requirements()]
+
+
+@pytest.mark.parametrize(("chosen", "wanted"), [(None, "1 True"), ("0", "0 False")])
+def test_telemetry_is_off_unless_the_user_has_chosen(monkeypatch, chosen, wanted):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    if chosen:
+        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", chosen)
+    code = (  # a stand-in for the runtime, so that the test never turns real telemetry on
+        "import os, sys, types; calls = []\n"
+        "sys.modules['onnxruntime'] = types.SimpleNamespace(\n"
+        "    disable_telemetry_events=lambda: calls.append(1))\n"
+        "import quantcli; print(os.environ['ORT_DISABLE_TELEMETRY'], bool(calls))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == wanted

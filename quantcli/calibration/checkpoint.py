@@ -12,6 +12,7 @@ from quantcli.calibration.qcal import read_qcal, write_qcal
 from quantcli.calibration.statistics import Statistics
 from quantcli.data.split import Numbered
 from quantcli.errors import InputError
+from quantcli.files import fitted_name
 
 # The clock decides only when the state is saved, and never what the result is.
 _FEWEST_SECONDS_APART, _WORK_PER_SAVE = 2.0, 50
@@ -19,7 +20,7 @@ _MEND = "Run without --resume to start again."
 
 
 def checkpoint_path(output: Path) -> Path:
-    return output.with_name(f"{output.name}.checkpoint")
+    return output.with_name(fitted_name(output.name, ".checkpoint"))
 
 
 class Checkpoint:
@@ -32,6 +33,7 @@ class Checkpoint:
         observed = ascii((__version__, sorted(names), sorted(observer.axes.items())))
         self._key = f"{fingerprint}:{hashlib.sha256(observed.encode()).hexdigest()}"
         self._due = time.monotonic() + _FEWEST_SECONDS_APART
+        self._saved = 0  # batches
 
     def restore(self, batches: Iterator[Numbered]) -> int:
         """Give the observer its saved state, and pass over the batches in it. Say how many."""
@@ -50,13 +52,14 @@ class Checkpoint:
                     f"{old[0]} is {'different' if new else 'gone'}. {_MEND}"
                 )
         self._observer.absorb(saved.tensors)
-        return len(saved.batches)
+        self._saved = len(saved.batches)
+        return self._saved
 
     def save_if_due(self, batches: Sequence[tuple[int, str]], taken: int) -> None:
         """The observer must hold just the first `taken` of `batches`."""
         start = time.monotonic()
-        if start >= self._due:
+        if start >= self._due and taken > self._saved:
             state = Statistics(self._key, self._observer.snapshot(), tuple(batches[:taken]))
             write_qcal(state, self._path)
-            end = time.monotonic()
+            self._saved, end = taken, time.monotonic()
             self._due = end + max(_FEWEST_SECONDS_APART, _WORK_PER_SAVE * (end - start))

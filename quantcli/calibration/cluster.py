@@ -2,9 +2,7 @@
 
 import copy
 import threading
-import warnings
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +11,20 @@ import onnx_ir as ir
 
 from quantcli import __version__
 from quantcli.arrays import Batch
-from quantcli.calibration.in_order import in_order
+from quantcli.calibration.in_order import started_ahead
 from quantcli.calibration.observer import Observer
 from quantcli.calibration.segmented import LimitedTap, SegmentedTap, open_tap
 from quantcli.calibration.statistics import TensorStatistics
+from quantcli.calibration.workers import connected
 from quantcli.config.parts import RunSettings
 from quantcli.data.split import Numbered
-from quantcli.errors import InputError, first_line
+from quantcli.errors import InputError
 from quantcli.graph.protos import from_proto, to_proto
 from quantcli.graph.storage import spill
 from quantcli.runtimes.ort import OnnxRuntime
 
 # A task's size depends on the data alone, so the sums do not depend on the cluster.
 _TASK_BATCHES, _TASK_BYTES = 8, 16e6
-_WORKER_WAIT_SECONDS = 300
 _opening = threading.Lock()
 
 
@@ -97,15 +95,16 @@ def on_cluster(
     """Dask runs a lost worker's tasks again, and each task's result is taken here just once."""
     if not (runtime.threads or config.memory_limit):
         runtime = replace(runtime, threads=1)  # Dask already runs a task on each core
-    with _connected(str(config.scheduler)) as client:
+    with connected(str(config.scheduler)) as workers:
         # Sent as a task and not scattered, so that it outlives every worker that holds it.
-        calibrator = _submit(
-            client,
-            _deliver,
-            RemoteCalibrator(model, names, observer.axes, runtime, config.memory_limit),
+        calibrator = workers.submit(
+            _deliver, RemoteCalibrator(model, names, observer.axes, runtime, config.memory_limit)
         )
-        tasks = (_submit(client, _observe, calibrator, share) for share in _shares(batches))
-        for count, tensors in in_order(tasks, lambda: 2 * sum(client.nthreads().values())):
+        tasks = (workers.submit(_observe, calibrator, share) for share in _shares(batches))
+        for task in started_ahead(tasks, lambda: 2 * workers.threads()):
+            for _ in workers.wait_for(task):
+                yield 0  # so that the caller can save a checkpoint before the wait is given up
+            count, tensors = task.result()
             observer.absorb(tensors)
             yield count
 
@@ -130,43 +129,3 @@ def _observe(
     calibrator: RemoteCalibrator, share: _TaskBatches
 ) -> tuple[int, dict[str, TensorStatistics]]:
     return len(share.batches), calibrator.observe(share.batches)
-
-
-def _submit(client: Any, *call: Any) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(*call, pure=False)
-
-
-@contextmanager
-def _connected(address: str) -> Iterator[Any]:
-    try:
-        import distributed
-    except ImportError:
-        raise InputError("--scheduler: needs Dask. Run `pip install 'quantcli[dask]'`.") from None
-    try:
-        client = distributed.Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"--scheduler {address}: cannot connect ({first_line(error)}). Give the address that "
-            "`dask scheduler` prints."
-        ) from error
-    try:
-        client.wait_for_workers(1, _WORKER_WAIT_SECONDS)
-        yield client
-    except distributed.exceptions.WorkerStartTimeoutError as error:
-        raise InputError(
-            f"--scheduler {address}: no worker has joined. Start one with `dask worker {address}`."
-        ) from error
-    except distributed.KilledWorker as error:
-        raise InputError(
-            f"--scheduler {address}: the same batches stopped several workers. If they ran out of "
-            "memory, add --memory-limit."
-        ) from error
-    except (distributed.CancelledError, distributed.comm.core.CommClosedError) as error:
-        raise InputError(
-            f"--scheduler {address}: lost the cluster ({first_line(error)}). Start it again; "
-            "`calibrate --resume` continues from the last checkpoint."
-        ) from error
-    finally:
-        client.close()

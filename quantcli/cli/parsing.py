@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from quantcli.cli.streams import write_result
+from quantcli.cli.streams import announcing_warnings, write_result
 
 _SOURCE_FLAGS = ("--data", "--eval-data")
 _MODEL_SUFFIXES = (".onnx", ".ort", ".qcal")
@@ -40,6 +40,10 @@ class _Documented(click.Command):
 
 
 class Command(_Documented):
+    def invoke(self, ctx: click.Context) -> Any:
+        with announcing_warnings():
+            return super().invoke(ctx)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):

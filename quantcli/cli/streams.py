@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal, TextIO
 
 import click
@@ -28,6 +29,23 @@ def announce(kind: Literal["error", "warning", "note"], message: str, loud: bool
         label = click.style(label, fg=_COLOURS[kind], bold=True)
         message = click.style(message, fg=_COLOURS[kind], bold=True) if loud else message
     write_error(f"{label} {message}\n")
+
+
+@contextmanager
+def announcing_warnings() -> Iterator[None]:
+    """Show what the library logs: warnings that cannot wait for the report."""
+    import logging  # here, to keep it out of --help
+
+    class Announcer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            announce("warning", record.getMessage())
+
+    logger, handler = logging.getLogger("quantcli"), Announcer(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def write_result(text: str) -> None:

@@ -81,8 +81,11 @@ def named_paths(source: str) -> list[Path]:
 
 
 @functools.lru_cache(maxsize=1)  # a pipe is read once, and a run may open its data again
-def _piped_paths(pipe: TextIO) -> list[str]:
-    text = "" if pipe.isatty() else pipe.read().removeprefix("\ufeff")
+def _piped_paths(pipe: TextIO | None) -> list[str]:
+    try:
+        text = "" if pipe is None or pipe.isatty() else pipe.read().removeprefix("\ufeff")
+    except (OSError, ValueError) as error:  # closed, open only for writing, or not text
+        raise InputError(f"-: cannot read standard input ({error}). Pipe paths in.") from error
     lines = text.split("\0") if "\0" in text else text.splitlines()  # find -print0
     if not any(line.strip() for line in lines):
         raise InputError("-: no paths on standard input. Pipe them in, one a line.")

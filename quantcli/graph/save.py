@@ -1,6 +1,7 @@
 """Write a model: one file where that fits, and external data beside it where not."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from quantcli.files import atomic_write
+from quantcli.files import atomic_write, fitted_name, output_target
 from quantcli.graph.protos import external_fields, point_at, tensor_protos, to_proto
 from quantcli.graph.storage import FileTensor, byte_chunks
 
 # Below protobuf's 2 GB limit, with room for the graph.
 MAX_INLINE_BYTES = 1_900_000_000
 _ALIGNMENT = 4096
+_DIGEST_DIGITS = 12
 _GRAPH_FIELD, _INITIALIZER_FIELD = 7, 5
 
 
@@ -26,9 +28,10 @@ def save_model(model: ir.Model, path: Path, keep: tuple[Path, ...] = ()) -> None
         _write_inline(proto, tensors, path)
     else:
         data = _write_external(proto, tensors, path)
-    ours = re.compile(re.escape(path.name) + r"\.[0-9a-f]{12}\.data")
+    target = output_target(path)
+    ours = re.compile(rf"{re.escape(_data_stem(target))}\.[0-9a-f]{{{_DIGEST_DIGITS}}}\.data")
     kept = {file.resolve() for file in keep}
-    for file in path.parent.iterdir():
+    for file in target.parent.iterdir():
         if ours.fullmatch(file.name) and file != data and file.resolve() not in kept:
             file.unlink()
 
@@ -89,7 +92,8 @@ def _write_external(proto: onnx.ModelProto, tensors: dict[str, FileTensor], path
     for _, tensor in placed:
         for chunk in byte_chunks(tensor):
             digest.update(chunk)
-    data = path.with_name(f"{path.name}.{digest.hexdigest()[:12]}.data")
+    target = output_target(path)
+    data = target.with_name(f"{_data_stem(target)}.{digest.hexdigest()[:_DIGEST_DIGITS]}.data")
     existed = data.exists()
     with atomic_write(data) as file:
         for header, tensor in placed:
@@ -104,3 +108,10 @@ def _write_external(proto: onnx.ModelProto, tensors: dict[str, FileTensor], path
             data.unlink()
         raise
     return data
+
+
+def _data_stem(model: Path) -> str:
+    """The model's name, as UTF-8 and short enough to begin the name of its data file."""
+    name = os.fsencode(model.name).decode("utf-8", "backslashreplace").replace("\\x", "%")
+    ending = f".{'0' * _DIGEST_DIGITS}.data"
+    return fitted_name(name, ending).removesuffix(ending)

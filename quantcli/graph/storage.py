@@ -1,12 +1,13 @@
 """Keep large tensors on disk, so that weights are never all in memory at once."""
 
+import errno
 import functools
 import math
 import secrets
-import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,30 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array
-from quantcli.errors import InputError
+from quantcli.errors import InputError, ScratchError
+from quantcli.files import is_utf8
+from quantcli.temporary import TemporaryFolder
 
 # Smaller tensors stay inside the graph, where shape inference can read them.
 LARGE_BYTES = 8192
 _CHUNK_BYTES = 1 << 24
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class Scratch:
-    """A temporary folder that goes away with the last object that holds it."""
+class Scratch(TemporaryFolder):
+    """A folder in TMPDIR."""
 
     def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="quantcli-")).resolve()
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        try:
+            parent = Path(tempfile.gettempdir()).resolve()
+            if not is_utf8(parent):
+                raise ScratchError(
+                    f"{parent}: ONNX Runtime cannot open scratch files here, as the folder's name "
+                    "is not UTF-8. Set TMPDIR to another folder."
+                )
+            super().__init__(parent, "quantcli-")
+        except OSError as error:
+            raise ScratchError.at(tempfile.tempdir or "TMPDIR", error.strerror) from error
 
     def new_file(self, suffix: str = ".bin") -> Path:
         return self.path / f"{secrets.token_hex(8)}{suffix}"
@@ -38,16 +50,26 @@ def scratch() -> Scratch:
     return Scratch()
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder for the length of the block. Running out of room there is blamed on TMPDIR."""
+    try:
+        with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except (OSError, InputError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+            raise ScratchError.at(tempfile.tempdir, cause.strerror) from cause
+        raise
+
+
 def write_scratch(path: Path, chunks: Iterable[Any]) -> None:
     """Append buffers to a scratch file."""
     try:
         with path.open("ab") as file:
             file.writelines(chunks)
     except OSError as error:
-        raise InputError(
-            f"{path.parent}: cannot write scratch files ({error.strerror}). Free some space, or "
-            "set TMPDIR to a folder that has more."
-        ) from error
+        raise ScratchError.at(path.parent, error.strerror) from error
 
 
 class FileTensor(ir.ExternalTensor):

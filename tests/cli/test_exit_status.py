@@ -83,7 +83,7 @@ def test_a_fault_has_a_traceback_only_on_request(cli, monkeypatch, error, debug)
     assert "error: " in err and ("Traceback" in err) == bool(debug)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_unwinds_and_leaves_nothing_behind(project, monkeypatch, stop):
     Path("slow.py").write_text(
         "import time\n"
@@ -95,14 +95,13 @@ def test_a_signal_unwinds_and_leaves_nothing_behind(project, monkeypatch, stop):
         "        print('unwound')\n"
     )
     monkeypatch.setenv("TMPDIR", str(project))
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")  # or it leaves a file of its own there
     before = set(project.iterdir())
     with subprocess.Popen(
         ["quantcli", *QUANTIZE.split(), "--metric", "slow.py:score"],
         stderr=subprocess.PIPE,
         text=True,
-        # A background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A background job inherits an ignored SIGINT, and one under nohup an ignored SIGHUP.
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     ) as process:
         assert process.stderr.readline() == "waiting\n"
         process.send_signal(stop)

@@ -7,7 +7,7 @@ from dataclasses import fields
 import pytest
 
 from quantcli import Config, __version__
-from quantcli.cli.entry import program
+from quantcli.cli.program import program
 
 
 @pytest.mark.parametrize("name", program.commands)

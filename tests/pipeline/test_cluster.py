@@ -1,5 +1,6 @@
 """Real worker processes on 127.0.0.1, which these tests start and stop."""
 
+import importlib
 import os
 import pickle
 import signal
@@ -12,7 +13,7 @@ import distributed
 import pytest
 
 from quantcli import InputError
-from quantcli.calibration import checkpoint
+from quantcli.calibration import checkpoint, workers
 from quantcli.calibration import cluster as remote
 from quantcli.calibration.qcal import read_qcal
 from quantcli.runtimes.ort import OnnxRuntime
@@ -95,6 +96,53 @@ def test_a_killed_worker_loses_no_batch_and_doubles_none(client, tmp_path):
     assert int(marker.read_text()) not in client.run(os.getpid).values()
     calibrate(tmp_path / "here.qcal", MANY)
     assert_same(read_qcal(tmp_path / "there.qcal"), read_qcal(tmp_path / "here.qcal"))
+
+
+def test_a_worker_without_quantcli_is_named(client, tmp_path):
+    worker = min(client.nthreads())
+
+    def hide(name="quantcli.calibration.cluster"):
+        sys.modules["hidden"], sys.modules[name] = importlib.import_module(name), None
+
+    def show(name="quantcli.calibration.cluster"):
+        sys.modules[name] = sys.modules.pop("hidden")
+
+    client.run(hide, workers=[worker])
+    try:
+        with pytest.raises(InputError, match=f"worker {worker} cannot import quantcli"):
+            calibrate(tmp_path / "s.qcal", scheduler=client.scheduler.address)
+    finally:
+        client.run(show, workers=[worker])
+
+
+def test_with_no_worker_left_it_warns_then_stops_and_resumes(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(workers, "_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(workers, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(workers, "_FIRST_WORKER_SECONDS", 0.1)
+    monkeypatch.setattr(workers, "_NEXT_WORKER_SECONDS", 0.3)
+    monkeypatch.setattr(checkpoint, "_FEWEST_SECONDS_APART", 0)
+    output = tmp_path / "s.qcal"
+    with distributed.LocalCluster(
+        host="127.0.0.1",
+        protocol="tcp",
+        processes=False,
+        n_workers=1,
+        threads_per_worker=1,
+        dashboard_address="127.0.0.1:0",
+        local_directory=str(tmp_path),
+    ) as cluster:
+
+        def losing_the_worker():
+            yield from MANY[:40]
+            cluster.sync(cluster.workers[0].close)
+            yield from MANY[40:]
+
+        with pytest.raises(InputError, match=r"no worker is left after 0\.3 seconds.*--resume"):
+            calibrate(output, losing_the_worker(), scheduler=cluster.scheduler_address)
+        assert caplog.text.count("no worker is left. Waiting up to 0.3 seconds") == 1
+        with pytest.raises(InputError, match="no worker has joined"):
+            calibrate(output, scheduler=cluster.scheduler_address)
+    assert "Resumed after" in calibrate(output, MANY, resume=True)["data"]["notes"][0]
 
 
 def test_a_remote_calibrator_needs_none_of_the_senders_files(monkeypatch):

@@ -1,8 +1,7 @@
 """ONNX Runtime, behind the `Runtime` protocol."""
 
 import functools
-import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,19 @@ from typing import Any
 import numpy as np
 import onnx.parser
 import onnx_ir as ir
-import onnxruntime as ort
+from google.protobuf.message import DecodeError
 
-from quantcli.graph.storage import scratch
+from quantcli.errors import InputError, ScratchError, UnknownOperatorError
+from quantcli.graph.storage import scratch, scratch_folder
+from quantcli.runtimes.ort.custom_ops import current_libraries, register
 from quantcli.runtimes.ort.kernels import OrtKernels
-from quantcli.runtimes.ort.options import Adjust, exact_products, save_optimized, unoptimized
+from quantcli.runtimes.ort.options import (
+    Adjust,
+    exact_products,
+    save_optimized,
+    session_options,
+    unoptimized,
+)
 from quantcli.runtimes.ort.session import OrtSession
 
 _PRODUCT = """<ir_version: 8, opset_import: ["": 17]>
@@ -27,14 +34,15 @@ class OnnxRuntime:
     provider: str = "cpu"
     threads: int | None = None
     changes: tuple[Adjust, ...] = ()
+    libraries: tuple[Path, ...] = field(default_factory=current_libraries)  # of custom operators
 
     def adjusted(self, *changes: Adjust) -> "OnnxRuntime":
         return replace(self, changes=(*self.changes, *changes))
 
     def open(self, model: ir.Model | Path) -> OrtSession:
-        options = ort.SessionOptions()
+        options = session_options(self.threads)
         options.log_severity_level = 4
-        options.intra_op_num_threads = self.threads or 0
+        register(self.libraries, options)
         # Sessions take turns with each other and with NumPy; an idle one must not spin.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         for change in self.changes:
@@ -42,17 +50,25 @@ class OnnxRuntime:
         return OrtSession(model, str(self.label), options, self.provider)
 
     def kernels(self, model: ir.Model | Path) -> OrtKernels:
-        with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
-            path = Path(folder) / "optimized.onnx"
-            session = self.adjusted(partial(save_optimized, path)).open(model)
-            return OrtKernels(session, onnx.load(path, load_external_data=False).graph, model)
+        with scratch_folder() as folder:
+            path = folder / "optimized.onnx"
+            try:
+                session = self.adjusted(partial(save_optimized, path)).open(model)
+                graph = onnx.load(path, load_external_data=False).graph
+            except (ScratchError, UnknownOperatorError):
+                raise
+            except (InputError, DecodeError) as error:
+                # The runtime's words for a full disk vary. If the model is at fault, this raises.
+                self.open(model)
+                raise ScratchError.at(scratch().path, "no room for the optimized model") from error
+            return OrtKernels(session, graph, model)
 
     def without_saturation(self) -> "OnnxRuntime":
         return self.adjusted(exact_products) if _cpu_saturates() else self
 
     def evaluate(self, model: ir.Model) -> dict[str, Any]:
         """The outputs of a model that has no inputs, computed as it is written."""
-        return OnnxRuntime(self.label, threads=1).adjusted(unoptimized).open(model).run({})
+        return OnnxRuntime(self.label, "cpu", 1, (unoptimized,), self.libraries).open(model).run({})
 
 
 @functools.cache

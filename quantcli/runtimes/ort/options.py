@@ -1,6 +1,7 @@
 """Changes to ONNX Runtime's default session options."""
 
 import functools
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,17 @@ from typing import TypeAlias
 
 import onnxruntime as ort
 
+from quantcli.runtimes.cores import available_cores
+
 Adjust: TypeAlias = Callable[[ort.SessionOptions], None]
+
+
+def session_options(threads: int | None) -> ort.SessionOptions:
+    """The defaults, kept to the cores that this process may use."""
+    options, cores = ort.SessionOptions(), available_cores()
+    # Given 0, the runtime pins a thread to each physical core, whatever the mask or the quota.
+    options.intra_op_num_threads = threads or (0 if cores == os.cpu_count() else cores)
+    return options
 
 
 def unoptimized(options: ort.SessionOptions) -> None:

@@ -1,7 +1,6 @@
 """Time by operator, from ONNX Runtime's profiler."""
 
 import json
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import onnxruntime as ort
 
 from quantcli.arrays import Batch
 from quantcli.graph.operators import Trait, operator_named
-from quantcli.graph.storage import scratch
+from quantcli.graph.storage import scratch_folder
 from quantcli.record import OperatorTime
 from quantcli.runtimes.ort import OnnxRuntime
 
@@ -21,11 +20,11 @@ def operator_times(
     model: ir.Model, runtime: OnnxRuntime, batches: Sequence[Batch]
 ) -> list[OperatorTime]:
     """Slowest first. Profiling slows a session down, so this one is never used for latency."""
-    with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
 
         def enable_profiling(options: ort.SessionOptions) -> None:
             options.enable_profiling = True
-            options.profile_file_prefix = str(Path(folder) / "profile")
+            options.profile_file_prefix = str(folder / "profile")
 
         session = runtime.adjusted(enable_profiling).open(model)
         try:

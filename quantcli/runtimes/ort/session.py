@@ -9,8 +9,11 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantcli.errors import InputError, first_line
+from quantcli.files import is_utf8
+from quantcli.graph.load import load_model
 from quantcli.graph.protos import external_fields, point_at, tensor_protos, to_proto
 from quantcli.graph.storage import FileTensor, byte_chunks, scratch, spill, write_scratch
+from quantcli.runtimes.ort.custom_ops import refuse_unknown_operator
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _scratch_copies: weakref.WeakKeyDictionary[FileTensor, FileTensor] = weakref.WeakKeyDictionary()
@@ -54,10 +57,13 @@ def open_runtime(
     name = require_provider(provider)
     if provider == "cuda":
         ort.preload_dlls()
+    if isinstance(model, Path) and not is_utf8(model):
+        model = load_model(model).model
     path = model if isinstance(model, Path) else _write_skeleton(model)
     try:
         runtime = ort.InferenceSession(str(path), options, providers=[name], enable_fallback=False)
     except Exception as error:  # the runtime's errors share no base class
+        refuse_unknown_operator(label, error)
         cause = first_line(error).replace(f"Load model from {path} failed:", "")
         raise InputError(
             f"{label}: ONNX Runtime cannot load it. Export it again, with operators that the "
