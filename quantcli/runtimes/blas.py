@@ -7,6 +7,7 @@ BLAS is held to one thread, and large products are cut into tiles by their shape
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -17,10 +18,11 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.runtimes.cores import available_cores
 
-# Narrower tiles slow BLAS down, and smaller ones take less time than starting a thread.
+# Narrower tiles slow BLAS down, and smaller ones take less time than handing them over.
 _LEAST_WIDTH, _LEAST_MULTIPLICATIONS = 192, 1 << 24
 _MOST_TILES = 8
 
+_helpers = ThreadPoolExecutor(_MOST_TILES - 1)  # its threads start when they are first needed
 _limit, _counting, _users = ExitStack(), threading.Lock(), 0
 
 
@@ -81,14 +83,24 @@ def _tiles(length: int, multiplications: int) -> list[slice]:
 
 
 def _for_each(work: Callable[[slice], None], tiles: Sequence[slice]) -> None:
-    if len(tiles) == 1:
-        work(tiles[0])
-        return
-    errors = np.geterr()  # a new thread would start with the default
+    """The caller takes tiles too, so on a busy machine it waits for no helper that is late."""
+    waiting, errors = deque(tiles), np.geterr()  # each thread has its own error settings
 
-    def run(tile: slice) -> None:
+    def take_tiles() -> None:
         with np.errstate(**errors):
-            work(tile)
+            while tile := _next(waiting):
+                work(tile)
 
-    with ThreadPoolExecutor(available_cores()) as pool:
-        list(pool.map(run, tiles))
+    threads = min(len(tiles), available_cores()) if len(tiles) > 1 else 1
+    helpers = [_helpers.submit(take_tiles) for _ in range(threads - 1)]
+    take_tiles()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+def _next(waiting: deque[slice]) -> slice | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
