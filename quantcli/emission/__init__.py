@@ -11,6 +11,7 @@ from quantcli.emission.activations import wire
 from quantcli.emission.halves import HalfWriter
 from quantcli.emission.layers import LayerWriter
 from quantcli.emission.products import fuse_biases
+from quantcli.emission.tuning import tune
 from quantcli.graph.edit import Editor, name_of, remove_unused
 from quantcli.graph.layers import Layer, find_layers
 from quantcli.graph.operators import CONTRIB, op_name
@@ -32,6 +33,8 @@ def emit(
             writer.write(layer, copies[layer.key])
     wire(editor, plan, target)
     fuse_biases(editor, plan.fused_biases)
+    if target.tunes_kernels:
+        tune(editor, plan)
     _finish(editor, plan, copies.values(), target)
     return model
 

@@ -29,14 +29,10 @@ class TokenRows(NamedTuple):
 def quantize_rows(editor: Editor, node: ir.Node) -> TokenRows:
     """Quantize the first input of `node`, ahead of it."""
     x, name = node.inputs[0], f"{name_of(node.outputs[0])}_input"
-
-    def step(op: str, *inputs: ir.Value | np.generic | None, **attributes: object) -> ir.Value:
-        values = [editor.constant(name, v) if isinstance(v, np.generic) else v for v in inputs]
-        return editor.before(node, op, values, name, **attributes)
-
+    step = editor.steps(node, name)
     sizes = step("Abs", x)
     if opset_of(editor.model) >= _AXES_AS_INPUT_OPSET:
-        absmax = step("ReduceMax", sizes, editor.constant(f"{name}_axes", np.array([-1])))
+        absmax = step("ReduceMax", sizes, np.array([-1]))
     else:
         absmax = step("ReduceMax", sizes, axes=[-1])
     scales = step("Div", step("Max", absmax, np.float32(_LEAST_ABSMAX)), np.float32(_LEVELS))

@@ -1,7 +1,7 @@
 """Small questions about a graph, and small changes to it, that every rewrite needs."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +10,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from quantcli.arrays import Array
 from quantcli.graph.operators import op_name
 from quantcli.graph.storage import stored
+
+Step: TypeAlias = Callable[..., ir.Value]
 
 _ALIASES = "quantcli.aliases"
 
@@ -150,6 +152,20 @@ class Editor:
         node = self.make(op, inputs, name, **attributes)
         place.prepend(node)
         return node.outputs[0]
+
+    def steps(self, place: ir.Node, name: str) -> Step:
+        """A function that inserts a node ahead of `place`. Arrays become constants."""
+
+        def step(
+            op: str, *inputs: ir.Value | Array | np.generic | None, **attributes: Any
+        ) -> ir.Value:
+            values = [
+                self.constant(name, v) if isinstance(v, np.ndarray | np.generic) else v
+                for v in inputs
+            ]
+            return self.before(place, op, values, name, **attributes)
+
+        return step
 
     def transposed(self, place: ir.Node, matrix: ir.Value) -> ir.Value:
         return self.before(place, "Transpose", [matrix], f"{name_of(matrix)}_T", perm=[1, 0])

@@ -11,6 +11,9 @@ from quantcli.graph.operators import Trait, data_inputs, has, op_name, operator_
 from quantcli.numerics.affine import UNBOUNDED, Range
 from quantcli.numerics.gradients import Activation, Clip, HardSwish
 
+LARGEST_CONSTANT = 1e4  # from here on it is a mask
+_SILU: Range = (-8, math.inf)  # below it, x * Sigmoid(x) is within 0.003 of zero
+
 
 def clamp_bounds(node: ir.Node) -> Range | None:
     """The bounds of a Relu or Clip that a quantization range, which holds 0, can enforce."""
@@ -38,6 +41,11 @@ def integer_results(node: ir.Node) -> list[ir.Value]:
     return [(trailing_clamp(node.outputs[0]) or node).outputs[0]]
 
 
+def activations(node: ir.Node) -> list[ir.Value]:
+    """The inputs that carry data, and are no constants."""
+    return [value for value in data_inputs(node) if not is_constant(value)]
+
+
 def integer_maker(value: ir.Value) -> ir.Node | None:
     """The node that writes `value`, once a clamp has been absorbed by the node before it."""
     maker = value.producer()
@@ -47,10 +55,21 @@ def integer_maker(value: ir.Value) -> ir.Node | None:
 
 def sensitive_range(value: ir.Value) -> Range:
     """The range outside which no reader of `value` can tell a difference."""
-    spans = [operator_of(node).sensitive for node in value.consumers()]
+    gated = _silu_nodes(value)
+    spans = [_SILU if node in gated else operator_of(node).sensitive for node in value.consumers()]
     if value.is_graph_output() or not spans:
         return UNBOUNDED
     return min(span[0] for span in spans), max(span[1] for span in spans)
+
+
+def _silu_nodes(x: ir.Value) -> list[ir.Node]:
+    """The Sigmoid and the Mul of each x * Sigmoid(x)."""
+    found = []
+    for node in x.consumers():
+        product = sole_reader(node.outputs[0]) if op_name(node) == "Sigmoid" else None
+        if product is not None and op_name(product) == "Mul" and x in product.inputs:
+            found += [node, product]
+    return found
 
 
 def exact_nodes(model: ir.Model) -> set[ir.Node]:
@@ -102,7 +121,7 @@ def connectors(layers: list[Layer]) -> set[ir.Node]:
 def around_convolutions(layers: list[Layer]) -> set[ir.Value]:
     """The tensors that convolutions, and the connectors after them, read and write."""
     nodes = (*connectors(layers), *(layer.node for layer in layers if layer.kind == "conv"))
-    return {value for node in nodes for value in (*data_inputs(node), *integer_results(node))}
+    return {value for node in nodes for value in (*activations(node), *integer_results(node))}
 
 
 def activation_of(layer: Layer) -> Activation:
@@ -151,7 +170,15 @@ def _connects(node: ir.Node) -> bool:
         return False
     if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest":
         return False
-    return all(may_be_float(value) and not is_constant(value) for value in data_inputs(node))
+    operands = activations(node)
+    fixed = (value for value in data_inputs(node) if value not in operands)
+    # A single number is exact in 8 bits, and a constant for each channel is not.
+    exact = all(node.op_type in ("Add", "Mul") and _is_modest(scalar(value)) for value in fixed)
+    return exact and bool(operands) and all(map(may_be_float, operands))
+
+
+def _is_modest(number: float | None) -> bool:
+    return number is not None and abs(number) < LARGEST_CONSTANT
 
 
 def _readers(node: ir.Node) -> Iterable[ir.Node]:

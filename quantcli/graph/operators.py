@@ -95,7 +95,7 @@ OPERATORS: dict[str, Operator] = {
     "Squeeze": _RESHAPE,
     "Unsqueeze": _RESHAPE,
     "Slice": Operator(integer="moves", exact=(1, 2, 3, 4)),
-    "HardSwish": Operator(keeps_channels=True, sensitive=(-3, math.inf)),
+    "HardSwish": Operator(integer="computes", keeps_channels=True, sensitive=(-3, math.inf)),
     "Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
     f"{CONTRIB}.Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
     "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6), bounded=True),

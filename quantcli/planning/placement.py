@@ -13,9 +13,8 @@ import onnx_ir as ir
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
-from quantcli.graph.edit import is_constant
-from quantcli.graph.flow import integer_maker, integer_results
-from quantcli.graph.operators import Trait, data_inputs, has, operator_of
+from quantcli.graph.flow import activations, integer_maker, integer_results
+from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.planning.costs import Costs
 
 _INTEGER, _FLOAT = "integer", "float"
@@ -34,7 +33,7 @@ def place(
     for node, (in_float, on_integers) in prices.items():
         edges[_INTEGER, node] += in_float
         edges[node, _FLOAT] += on_integers
-        for value in data_inputs(node)[: 1 if operator_of(node).layer == "conv" else None]:
+        for value in activations(node)[: 1 if operator_of(node).layer == "conv" else None]:
             # One Q serves every integer reader.
             edges[node, value] = math.inf
             edges[value, makers.get(value, _FLOAT)] = costs.conversion(value)
@@ -58,8 +57,8 @@ def neighbourhood(start: ir.Node, connectors: Collection[ir.Node]) -> list[ir.No
     pending = [start]
     while pending:
         node = pending.pop()
-        for value in (*data_inputs(node), *integer_results(node)):
-            for other in () if is_constant(value) else (integer_maker(value), *value.consumers()):
+        for value in (*activations(node), *integer_results(node)):
+            for other in (integer_maker(value), *value.consumers()):
                 if other is not None and other not in found:
                     found[other] = None
                     pending += [other] if other in connectors else []

@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import QuantizationSettings
-from quantcli.graph.edit import name_of
-from quantcli.graph.flow import connectors, exact_nodes, integer_results
+from quantcli.graph.edit import all_values, name_of
+from quantcli.graph.flow import activations, connectors, exact_nodes, integer_results
 from quantcli.graph.layers import Layer, find_layers
-from quantcli.graph.operators import data_inputs, operator_of
+from quantcli.graph.operators import operator_of
+from quantcli.graph.prepare.padding import padded_names
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import (
@@ -40,6 +41,7 @@ class Planner:
         statistics: Mapping[str, TensorStatistics],
         config: QuantizationSettings,
     ) -> None:
+        statistics = _with_stand_ins(model, statistics)
         self.model, self.statistics, self._config = model, statistics, config
         self.target = TARGETS[config.target]
         self.layers = find_layers(model)
@@ -57,7 +59,7 @@ class Planner:
             node: (self.costs.connector(node, False), self.costs.connector(node, True))
             for node in model.graph.all_nodes()
             if node in joints and node not in exact
-            if all(map(self.scales.has_range, (*data_inputs(node), *integer_results(node))))
+            if all(map(self.scales.has_range, (*activations(node), *integer_results(node))))
         }
 
     def plan(
@@ -195,3 +197,15 @@ class Planner:
             for layer in layers:
                 if isinstance(choices[layer.key].format, ChannelFormat):
                     choices[layer.key] = replace(choices[layer.key], limit=strictest)
+
+
+def _with_stand_ins(
+    model: ir.Model, statistics: Mapping[str, TensorStatistics]
+) -> Mapping[str, TensorStatistics]:
+    """A saved file may know a tensor only as the output of a Pad that has since been folded."""
+    stand_ins = {
+        name_of(value): statistics[alias]
+        for value in all_values(model)
+        for alias in sorted(padded_names(value) & statistics.keys())
+    }
+    return {**statistics, **{k: v for k, v in stand_ins.items() if k not in statistics}}

@@ -1,20 +1,25 @@
 """The scale and zero point of each tensor that the wiring quantizes."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 
+import numpy as np
 import onnx_ir as ir
 
 from quantcli.calibration.ranges import auto_method, choose_range
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import Method, QuantizationSettings
-from quantcli.graph.edit import all_values, is_constant, name_of
+from quantcli.graph.edit import all_values, is_constant, name_of, producer, scalar
 from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
 from quantcli.graph.layers import Layer
-from quantcli.numerics.affine import UNBOUNDED, Range, asymmetric
+from quantcli.numerics.affine import UNBOUNDED, Affine, Range, asymmetric
 from quantcli.planning.choices import matches
 from quantcli.planning.plan import Scale, Wiring
 from quantcli.planning.target import Target
+
+_WIDER = 2**0.5  # past it, a coarser grid adds more noise than a second rounding does
 
 
 class Scales:
@@ -78,7 +83,10 @@ class Scales:
             return Scale(self._target.fixed[maker.op_type], "fixed by the target")
         span, method = self._range(value, names, clips)
         unsigned = maker is not None and maker.op_type in self._target.unsigned_after
-        return Scale(asymmetric(span) if unsigned else self._target.affine(span, inside), method)
+        affine = asymmetric(span) if unsigned else self._target.affine(span, inside)
+        if self._target.tunes_kernels and root in wiring.written and not self.is_set_by_rule(root):
+            affine = _on_grid(affine, _shift(value))
+        return Scale(affine, method)
 
     def _range(
         self, value: ir.Value, names: list[str], clips: Mapping[str, Range]
@@ -94,3 +102,17 @@ class Scales:
             tensor, sensitive = self._statistics[names[0]], sensitive_range(value)
             self._ranges[names[0], method] = choose_range(tensor, method, self._config, sensitive)
         return self._ranges[names[0], method], method
+
+
+def _shift(value: ir.Value) -> float:
+    """The single number that was added to make `value`, or 0."""
+    add = producer(value, "Add")
+    return next(filter(None, map(scalar, add.inputs)), 0) if add else 0
+
+
+def _on_grid(affine: Affine, shift: float) -> Affine:
+    """A slightly wider grid that holds `shift`, so that a zero point can do the adding."""
+    steps = math.floor(abs(shift) / affine.scale)
+    if not steps or abs(shift) / steps > affine.scale * _WIDER:
+        return affine
+    return replace(affine, scale=float(np.float32(abs(shift) / steps)))

@@ -35,6 +35,7 @@ class Target:
     measured: bool = False  # the check runs in this very runtime, so its speed and kernels count
     needs_vnni: bool = False
     has_costs: bool = False  # `costs.py` prices its kernels
+    tunes_kernels: bool = False  # the forms in `emission/tuning` are faster on it
     quantizes_outputs: bool = False  # a convolution runs on integers only with a Q after it
     folds_constants: bool = False  # at load, so that a weight behind Cast and Mul costs no time
     shares_constants: bool = False  # a subgraph's DQ may read the main graph's constants

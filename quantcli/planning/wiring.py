@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import onnx_ir as ir
 
 from quantcli.graph.edit import constant, is_constant, is_optional_input, name_of, producer
-from quantcli.graph.flow import exact_nodes, integer_results, trailing_clamp
+from quantcli.graph.flow import LARGEST_CONSTANT, exact_nodes, integer_results, trailing_clamp
 from quantcli.graph.layers import layer_of, layers_of, may_be_float
 from quantcli.graph.operators import data_inputs, operator_of
 from quantcli.planning.plan import Wiring
@@ -13,7 +13,6 @@ from quantcli.planning.plan import Wiring
 HasRange = Callable[[ir.Value], bool]
 
 _GAIN_AND_SHIFT = 3  # a normalization's inputs up to these; a mean and a variance stay float
-_LARGEST_CONSTANT = 1e4  # from here on it is a mask
 
 
 def wire_kernels(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
@@ -100,7 +99,7 @@ def _float_uses(node: ir.Node) -> list[tuple[ir.Node, int]]:
 def _is_quantizable_constant(value: ir.Value) -> bool:
     fixed = value.dtype == ir.DataType.FLOAT and not is_optional_input(value)
     content = constant(value) if fixed else None
-    return content is not None and content.size > 0 and abs(content).max() < _LARGEST_CONSTANT
+    return content is not None and content.size > 0 and abs(content).max() < LARGEST_CONSTANT
 
 
 def _named(uses: Iterable[tuple[ir.Node, int]]) -> frozenset[tuple[str, int]]:

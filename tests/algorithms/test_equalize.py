@@ -46,7 +46,7 @@ MODELS = {
     "residual": (convolutions("d = Conv(x, w3) s = Add(a, d) c = Relu(s)", w3=(8, 8, 1, 1)), 0),
     "depthwise": (convolutions("r = Relu(a) c = Conv<group=8>(r, w3)", w3=(8, 1, 3, 3)), 0),
     "gated": (convolutions("g = Sigmoid(x) c = Mul(g, a)"), 0),
-    "hard swish": (convolutions("c = HardSwish(a)"), 1),
+    "hard swish": (convolutions("c = HardSwish(a)"), 0),
     "layer norm": (
         build(
             f"{ROWS} {{a = LayerNormalization(x, g, b) y = MatMul(a, w2)}}",

@@ -12,6 +12,7 @@ from quantcli.graph.prepare.gemm import simplify_gemms
 from quantcli.graph.prepare.half import widen_half
 from quantcli.graph.prepare.names import name_everything
 from quantcli.graph.prepare.opset import check_attributes, raise_opset
+from quantcli.graph.prepare.padding import fold_pads
 from quantcli.graph.prepare.patterns import recognise_patterns
 from quantcli.graph.prepare.redundancy import remove_identities, tie_copies
 from quantcli.graph.prepare.resize import spell_out_axes
@@ -52,6 +53,7 @@ def prepare(source: Source, evaluate: Evaluate, fold: bool = True) -> ir.Model:
     fold_constants(model, evaluate)
     flatten_stacks(model)
     infer_shapes(model)
+    fold_pads(model)
     simplify_gemms(model)
     tie_copies(model)
     remove_unused(model)

@@ -1,4 +1,4 @@
-"""Recognise HardSwish, GELU, LayerNorm and Softmax where an exporter spelled them out."""
+"""Recognise HardSwish, GELU, LayerNorm, Softmax and pools where an exporter spelled them out."""
 
 import math
 from dataclasses import dataclass, field
@@ -136,9 +136,23 @@ def _is_vector(value: ir.Value | None) -> bool:
     return tensor is not None and len(tensor.shape) == 1 and tensor.size > 1
 
 
-def _over_last_axis(mean: ir.Node) -> bool:
+def _axes(mean: ir.Node) -> list[int]:
     given = constant(mean.inputs[1]) if len(mean.inputs) > 1 else None
-    axes = list(mean.attributes.get_ints("axes", ()) if given is None else given)
+    return list(mean.attributes.get_ints("axes", ()) if given is None else given)
+
+
+def _global_pool(editor: Editor, mean: ir.Node) -> None:
+    """The squeeze of a squeeze-and-excite block. As a pool it has an integer kernel."""
+    x = mean.inputs[0]
+    if x is None or x.dtype != ir.DataType.FLOAT or rank(x) != 4:
+        return
+    keeps_axes = mean.attributes.get_int("keepdims", 1)
+    if keeps_axes and sorted(axis % 4 for axis in _axes(mean)) == [2, 3]:
+        editor.collapse([mean], "GlobalAveragePool", [x])
+
+
+def _over_last_axis(mean: ir.Node) -> bool:
+    axes = _axes(mean)
     shape = mean.inputs[0].shape if mean.inputs[0] is not None else None
     last = [[-1]] if shape is None else [[-1], [len(shape) - 1]]
     return axes in last and bool(mean.attributes.get_int("keepdims", 1))
@@ -162,4 +176,5 @@ _RECOGNISERS = {
     "HardSigmoid": _hard_swish_from_sigmoid,
     "Erf": _gelu,
     "Pow": _layer_norm,
+    "ReduceMean": _global_pool,
 }

@@ -31,6 +31,7 @@ VNNI = Target(
     measured=True,
     needs_vnni=True,
     has_costs=True,
+    tunes_kernels=True,
     quantizes_outputs=True,
     folds_constants=True,
     shares_constants=True,

@@ -21,11 +21,16 @@ def keep_in_float(editor: Editor, node: ir.Node) -> None:
     """The runtime puts a node that reads from a DQ on integers, and rounds its weights coarsely."""
     source = node.inputs[0]
     maker = source.producer() if source is not None else None
-    while maker is not None and operator_of(maker).integer == "moves" and maker.inputs[0]:
+    while maker is not None and _is_seen_through(maker) and maker.inputs[0]:
         maker = maker.inputs[0].producer()
     if source is not None and maker is not None and maker.op_type == "DequantizeLinear":
         barrier = editor.before(node, "Sum", [source], f"{name_of(source)}_barrier")
         node.replace_input_with(0, barrier)
+
+
+def _is_seen_through(node: ir.Node) -> bool:
+    """The runtime moves a DQ past the first kind, and fuses a Pad into a convolution."""
+    return operator_of(node).integer == "moves" or node.op_type == "Pad"
 
 
 def protect_floats(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> None:

@@ -1,0 +1,105 @@
+"""Faster forms run on the kernels that they are meant for, and compute what the source does."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from quantcli.planning.targets import TARGETS
+from tests.graphs import batches, build, on_integers, operators, run, sqnr
+
+CONSTANTS = {
+    "w": (8, 3, 3, 3), "u": (8, 8, 3, 3), "squeeze": (4, 8, 1, 1), "excite": (8, 4, 1, 1),
+    "gain": 1.5, "shift": 0.4, "nudge": 1e-3, "flip": -1.5, "zero": 0.0, "one": 1.0,
+    "whole": np.float32([1, 1, 2, 3]), "part": np.float32([1, 1, 2.5, 2]), "sizes": [2, 8, 18, 21],
+}  # fmt: skip
+FROM = "coordinate_transformation_mode"
+
+
+def between_convolutions(body, batch="n"):
+    """`body` makes b from a."""
+    nodes = f"a = Conv <pads = [1,1,1,1]> (x, w) {body} y = Conv <pads = [1,1,1,1]> (b, u)"
+    return build(f"(float[{batch},3,6,7] x) => (float[] y) {{ {nodes} }}", **CONSTANTS)
+
+
+def untuned(model, monkeypatch):
+    monkeypatch.setitem(TARGETS, "ort-cpu", replace(TARGETS["ort-cpu"], tunes_kernels=False))
+    return on_integers(model)
+
+
+def stays_on_integers(result):
+    return [result.kernels[op] for op in ("QuantizeLinear", "DequantizeLinear")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("body", "products", "sums"),
+    [
+        ("b = HardSwish(a)", 1, 1),
+        ("h = HardSwish(a) m = Mul(gain, h) b = Add(m, shift)", 1, 1),
+        ("h = HardSwish(a) b = Add(h, nudge)", 1, 2),
+        ("h = HardSwish(a) m = Mul(h, flip) b = Add(m, h)", 2, 2),
+        ("c = Clip(a, zero, one) b = Add(c, shift)", 0, 1),
+    ],
+)
+def test_hard_swish_and_single_numbers_stay_on_integers(body, products, sums):
+    result = on_integers(between_convolutions(body))
+    assert stays_on_integers(result)
+    assert (result.kernels["QLinearMul"], result.kernels["QLinearAdd"]) == (products, sums)
+    assert result.sqnr() > 28
+
+
+def test_a_squeeze_and_excite_block_leaves_integers_only_for_its_gate():
+    body = (
+        "h = HardSwish(a) p = ReduceMean <axes = [2, 3]> (h) s = Conv(p, squeeze) r = Relu(s)"
+        " e = Conv(r, excite) g = HardSigmoid(e) b = Mul(h, g)"
+    )
+    result = on_integers(between_convolutions(body))
+    wanted = {"QLinearConv": 4, "QLinearGlobalAveragePool": 1, "QLinearMul": 2, "Transpose": 2}
+    assert {op: result.kernels[op] for op in wanted} == wanted
+    assert result.sqnr() > 28
+
+
+@pytest.mark.parametrize(
+    ("resize", "tiled"),
+    [
+        ('(a, "", whole)', True),
+        ('(a, "", "", sizes)', True),
+        (f'<{FROM} = "asymmetric", nearest_mode = "floor"> (a, "", whole)', True),
+        (f'<{FROM} = "asymmetric"> (a, "", whole)', False),
+        (f'<{FROM} = "align_corners"> (a, "", whole)', False),
+        ('(a, "", part)', False),
+    ],
+)
+def test_upsampling_by_tiles_is_exact(resize, tiled, monkeypatch):
+    model = between_convolutions(f"b = Resize {resize}", batch=2)
+    result = on_integers(model)
+    assert (result.kernels["Tile"], result.kernels["Transpose"]) == (tiled, 2)
+    plain = untuned(model, monkeypatch)
+    np.testing.assert_array_equal(run(result.path, result.data), run(plain.path, result.data))
+
+
+def test_an_image_gets_a_fourth_channel_that_changes_nothing(monkeypatch):
+    model = between_convolutions("b = Relu(a)")
+    result, plain = on_integers(model), untuned(model, monkeypatch)
+    assert result.stored["w_int8_padded"].shape == (8, 4, 3, 3)
+    assert result.kernels["QLinearConv"] == 2
+    np.testing.assert_array_equal(run(result.path, result.data), run(plain.path, result.data))
+
+
+@pytest.mark.parametrize(("axis", "flattened"), [(0, True), (1, True), (-3, True), (2, False)])
+def test_a_softmax_over_an_inner_axis_is_exact(axis, flattened):
+    body = f"y = Softmax <axis = {axis}> (x) z = MatMul(x, m)"
+    model = build(f"(float[n,3,4,8] x) => (float[n,3,4,8] y, float[] z) {{ {body} }}", m=(8, 8))
+    result, data = on_integers(model), batches(model, 1) + batches(model, 1, n=0)
+    assert bool(operators(result.model)["Reshape"]) == flattened
+    assert sqnr(run(model, data)[:1], run(result.path, data)[:1]) > 120
+
+
+@pytest.mark.parametrize(("body", "low"), [("b = Mul(a, s)", -8), ("b = Add(a, s)", None)])
+def test_a_silu_input_is_clipped_where_the_output_is_all_but_zero(body, low):
+    model = between_convolutions(f"s = Sigmoid(a) {body}")
+    data = [{"x": batch["x"] * 10} for batch in batches(model)]
+    tensor = on_integers(model, data, method="minmax").report["tensors"]["a"]
+    found = -tensor["zero_point"] * tensor["scale"]
+    assert tensor["min"] < -20
+    assert found == pytest.approx(low or tensor["min"], abs=2 * tensor["scale"])
