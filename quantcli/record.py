@@ -6,6 +6,7 @@ FORMAT_VERSION = 1
 
 Command: TypeAlias = Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
 EvaluationSource: TypeAlias = Literal["eval-data", "set-aside", "calibration", "data", "none"]
+Verdict: TypeAlias = Literal["good", "degraded", "broken", "unverified"]
 StepOutcome: TypeAlias = Literal["kept", "undone", "skipped"]
 
 
@@ -110,23 +111,46 @@ class Quality(TypedDict):
     accuracy: NotRequired[Accuracy]
 
 
+class TaskInfo(TypedDict):
+    """How far the model gives the float model's answers, in the terms of its task."""
+
+    name: str
+    measure: str  # in words
+    score: float | None  # 0 to 100, where 100 is the float model's answers; None if not measured
+    low: float | None  # with `high`, a 95% interval
+    high: float | None
+    samples: int | None
+    basis: str  # why the model was taken for this task
+    good: float  # the least score of a good model
+    broken: float  # a score below it is that of a broken one
+    details: dict[str, float]  # further figures, by their names in words
+    caveats: list[str]  # what else the verdict rests on, or why there is none
+    samples_needed: NotRequired[int]  # about so many would put the interval on one side of `good`
+
+
 class Speed(TypedDict):
     speedup: float  # the median of reference time / model time, run by run
     reference_ms: float
     ms: float
     runs: int
+    low: NotRequired[float]  # with `high`, a 95% interval of the speedup
+    high: NotRequired[float]
+    cleanup: NotRequired[float]  # the speedup from cleaning the graph, with nothing quantized
+    operators: NotRequired[dict[str, float]]  # with no gain: the largest shares of the time
 
 
 class Size(TypedDict):
     reference_bytes: int
     bytes: int
+    float_bytes: NotRequired[int]  # quantize: of the tensors that are still stored as floats
 
 
 class Gate(TypedDict):
     name: str  # the flag without dashes: "min-sqnr"
     limit: float
-    value: float
+    value: float | None
     passed: bool
+    detail: NotRequired[str]  # what was measured in the flag's place, or why the gate was missed
 
 
 class LayerError(TypedDict):
@@ -213,6 +237,8 @@ class Report(TypedDict):
     tensors: NotRequired[dict[str, TensorInfo]]
     layers: NotRequired[list[LayerInfo]]
     steps: NotRequired[list[Step]]
+    verdict: NotRequired[Verdict]
+    task: NotRequired[TaskInfo]
     quality: NotRequired[Quality]
     speed: NotRequired[Speed]
     size: NotRequired[Size]

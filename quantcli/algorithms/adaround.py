@@ -13,6 +13,7 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.numerics.gradients import Activation
 from quantcli.numerics.grid import Grid, reciprocal
+from quantcli.runtimes.blas import matmul
 
 _STEPS, _ROWS = 400, 256
 _RATE, _MOMENTUM, _MEMORY = 0.05, 0.9, 0.99
@@ -29,17 +30,16 @@ class Reconstruction:
 
     def errors(self, weight: Array, chosen: Array) -> Array:
         """The squared error of each output channel."""
-        output = self.activation.forward(self.rows[:, chosen] @ weight + self.bias)
+        output = self.activation.forward(matmul(self.rows[:, chosen], weight) + self.bias)
         return np.square(output - self.wanted[:, chosen]).sum(1, keepdims=True)
 
     def gradient(self, weight: Array, chosen: Array) -> Array:
         """Of half the squared error, at the weight."""
         rows = self.rows[:, chosen]
-        before = rows @ weight + self.bias
+        before = matmul(rows, weight) + self.bias
         after = self.activation.forward(before)
-        return rows.transpose(0, 2, 1) @ self.activation.backward(
-            before, after, after - self.wanted[:, chosen]
-        )
+        at_sums = self.activation.backward(before, after, after - self.wanted[:, chosen])
+        return matmul(rows.transpose(0, 2, 1), at_sums)
 
 
 def refine(start: Array, positions: Array, grid: Grid, problem: Reconstruction, seed: int) -> Array:

@@ -10,10 +10,11 @@ Transformers", in the LDL form of Chee et al. 2023 (QuIP), which needs no invers
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from quantcli.arrays import Array
 from quantcli.numerics.grid import PAIR_SUM, Grid, reciprocal
+from quantcli.runtimes.blas import lower_gram, matmul
 
 _DAMPING = 0.01  # of the mean input power
 _SHRINKAGE = 0.25  # toward the diagonal, times inputs / rows: few rows show false correlations
@@ -52,7 +53,8 @@ def factor_hessian(rows: Array) -> HessianFactor:
 def _cholesky_of_hessian(rows: Array, ridge: Array) -> Array:
     groups, count, _ = rows.shape
     if groups == 1:  # it may be large: BLAS fills one triangle, and LAPACK works in place
-        hessian = blas.ssyrk(1 / count, rows[0].T, lower=1)[None]
+        hessian = lower_gram(rows[0])[None]
+        hessian /= np.float32(count)
     else:
         hessian = rows.transpose(0, 2, 1) @ rows / np.float32(count)
     np.einsum("gkk->gk", hessian)[:] += ridge
@@ -69,7 +71,7 @@ def gptq_round(weight: Array, grid: Grid, hessian: HessianFactor) -> tuple[Array
     errors, integers, positions = (np.zeros_like(ordered) for _ in range(3))
     for start in range(0, inputs, _BLOCK):
         stop = min(start + _BLOCK, inputs)
-        targets = ordered[:, start:stop] + gains[:, start:stop, :start] @ errors[:, :start]
+        targets = ordered[:, start:stop] + matmul(gains[:, start:stop, :start], errors[:, :start])
         for k in range(start, stop):
             index = order[k]
             block = index // grid.block

@@ -19,6 +19,7 @@ from quantcli.graph.storage import spill
 from quantcli.numerics.affine import Affine
 from quantcli.numerics.formats import Scheme
 from quantcli.numerics.grid import Grid
+from quantcli.runtimes.blas import matmul
 
 _ROWS_FOR_MEANS = 2048
 
@@ -145,7 +146,7 @@ class Rounder:
         rows, activation, bias = self._rows(layer), activation_of(layer), layer.bias()
         bias = np.zeros(layer.outputs, np.float32) if bias is None else bias
         bias = bias.reshape(layer.groups, 1, -1)[..., channels]
-        wanted = activation.forward(rows @ weight + bias)
+        wanted = activation.forward(matmul(rows, weight) + bias)
         return Reconstruction(affine.round_trip(rows) if affine else rows, wanted, bias, activation)
 
     def _has_rows(self, layer: Layer) -> bool:

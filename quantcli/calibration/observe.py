@@ -1,7 +1,6 @@
 """Run batches through a monitored model: here or on a cluster, whole or in segments."""
 
 import copy
-import os
 from collections import deque
 from collections.abc import Collection, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,8 +19,10 @@ from quantcli.calibration.summary import Summary, summarize
 from quantcli.calibration.watched import named_channel_axes
 from quantcli.config.parts import RunSettings
 from quantcli.data.split import Numbered
+from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.layers import find_layers
-from quantcli.graph.signature import padding_mask
+from quantcli.graph.signature import Padding, Signature
+from quantcli.runtimes.cores import available_cores
 from quantcli.runtimes.ort import OnnxRuntime
 
 # Batches under way at once. NumPy uses one core, so the others run the next batch meanwhile.
@@ -32,7 +33,7 @@ class _BatchResult(NamedTuple):
     """What one batch gave in its lane."""
 
     number: int
-    batch: Batch
+    padding: Padding
     summaries: list[tuple[str, Summary]]
     arrays: list[tuple[str, Array]]  # to be sampled, in the order of the batches
 
@@ -52,7 +53,9 @@ class Observe:
         samples: Samples | None = None,  # filled along the way
         by_channel: bool = True,
     ) -> dict[str, TensorStatistics]:
-        observer = Observer(named_channel_axes(find_layers(model)) if by_channel else {})
+        observer = Observer(
+            named_channel_axes(find_layers(model)) if by_channel else {}, Signature(model)
+        )
         deque(feed_observer(observer, model, names, batches, self.label, self.config, samples), 0)
         observer.freeze()
         return observer.statistics()
@@ -68,13 +71,14 @@ def feed_observer(
     samples: Samples | None = None,
 ) -> Generator[int, None, None]:
     """Each time that the observer has taken more whole batches, in order, yield how many more."""
+    model = with_fixed_draws(model)
     runtime = OnnxRuntime(str(label), config.provider, config.threads)
     # Samples go to this machine's scratch files, and depend on the batches before them.
     if config.scheduler and not samples:
         from quantcli.calibration.cluster import on_cluster
 
         return on_cluster(observer, model, names, batches, runtime, config)
-    if config.memory_limit or config.threads or _cores() == 1:
+    if config.memory_limit or config.threads or available_cores() == 1:
         return _one_by_one(observer, model, names, batches, runtime, config, samples)
     return _in_lanes(observer, model, names, batches, runtime, samples)
 
@@ -100,7 +104,7 @@ def _one_by_one(
     for number, _, batch in batches:
         observer.begin(number, batch)
         if samples:
-            samples.begin(batch)
+            samples.begin(observer.signature.padding(batch))
         tap.run(batch, take)
         yield 1
 
@@ -115,14 +119,15 @@ def _in_lanes(
 ) -> Generator[int, None, None]:
     observed, sampled = set(names), set(samples.names if samples else ())
     # Where the lanes alone fill the cores, the runtime's own threads would only wait on each other.
-    runtime = replace(runtime, threads=1) if _cores() <= _LANES else runtime
+    runtime = replace(runtime, threads=1) if available_cores() <= _LANES else runtime
     tap = even_tap(model, observed | sampled, runtime)
 
     def run(number: int, batch: Batch) -> _BatchResult:
-        mask, result = padding_mask(batch), _BatchResult(number, batch, [], [])
+        result = _BatchResult(number, observer.signature.padding(batch), [], [])
 
         def take(name: str, array: Array) -> None:
-            if name in observed and (summary := summarize(array, observer.axes.get(name), mask)):
+            real = result.padding.real(name)
+            if name in observed and (summary := summarize(array, observer.axes.get(name), real)):
                 result.summaries.append((name, summary))
             if name in sampled:
                 result.arrays.append((name, array))
@@ -138,15 +143,9 @@ def _in_lanes(
             for name, summary in result.summaries:
                 observer.add(result.number, name, summary)
             if samples:
-                samples.begin(result.batch)
+                samples.begin(result.padding)
                 while result.arrays:
                     samples(*result.arrays.pop(0))
             yield 1
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -13,7 +13,7 @@ from quantcli.arrays import Array, Batch
 from quantcli.calibration import compiled
 from quantcli.calibration.statistics import Channels, TensorStatistics, merge_tables
 from quantcli.calibration.summary import Summary, summarize
-from quantcli.graph.signature import padding_mask
+from quantcli.graph.signature import Padding, Signature
 from quantcli.numerics.histogram import BINS, Histogram
 
 
@@ -27,22 +27,22 @@ class State(enum.Enum):
 class Observer:
     """`axes` names the tensors that get statistics for each channel too."""
 
-    def __init__(self, axes: Mapping[str, int]) -> None:
+    def __init__(self, axes: Mapping[str, int], signature: Signature | None = None) -> None:
         self.state = State.INITIALIZED
-        self.axes = axes
+        self.axes, self.signature = axes, signature or Signature()
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._frozen: dict[str, TensorStatistics] = {}
         self._number = 0
-        self._mask: Array | None = None
+        self._padding = Padding()
 
     def begin(self, number: int, batch: Batch) -> None:
         """Announce the batch whose tensors come next."""
         self._start_calibrating("take a batch")
-        self._number, self._mask = number, padding_mask(batch)
+        self._number, self._padding = number, self.signature.padding(batch)
 
     def __call__(self, name: str, array: Array) -> None:
         self._require("take values", State.CALIBRATING)
-        if summary := summarize(array, self.axes.get(name), self._mask):
+        if summary := summarize(array, self.axes.get(name), self._padding.real(name)):
             self.add(self._number, name, summary)
 
     def add(self, number: int, name: str, summary: Summary) -> None:

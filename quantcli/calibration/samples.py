@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from quantcli.arrays import Array, Batch
+from quantcli.arrays import Array
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer
-from quantcli.graph.signature import padding_mask, without_padding
+from quantcli.graph.signature import Padding, without_padding
 from quantcli.graph.storage import scratch, write_scratch
 
 _ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_ROWS = 8, 4096, 16384
@@ -61,7 +61,7 @@ class Samples:
 
     def __init__(self, layers: Sequence[Layer], batches: int, limit: float, seed: int) -> None:
         self._batches, self._seed, self._begun = batches, seed, 0
-        self._mask: Array | None = None
+        self._padding = Padding()
         self._files: defaultdict[str, dict[Window | None, _RowFile]] = defaultdict(dict)
         self._by_layer: dict[str, _RowFile] = {}
         self._divisors: Mapping[str, Array] = {}
@@ -78,9 +78,9 @@ class Samples:
     def names(self) -> list[str]:
         return list(self._files)
 
-    def begin(self, batch: Batch) -> None:
+    def begin(self, padding: Padding) -> None:
         self._begun += 1
-        self._mask = padding_mask(batch)
+        self._padding = padding
 
     def __call__(self, name: str, array: Array) -> None:
         random = np.random.default_rng([self._seed, self._begun, zlib.crc32(ascii(name).encode())])
@@ -89,7 +89,7 @@ class Samples:
             if count <= 0 or not array.size:
                 continue
             if window is None:
-                rows = without_padding(array, self._mask).reshape(-1, file.width)
+                rows = without_padding(array, self._padding.real(name)).reshape(-1, file.width)
                 if count < len(rows):
                     rows = rows[random.choice(len(rows), count, replace=False)]
             else:

@@ -140,7 +140,7 @@ def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) 
     """,
 )
 @click.argument("file", type=options.PATH)
-@options.flags(*options.RANGES)
+@options.flags(*options.RANGES, "custom-ops")
 def inspect(file: str, **flags: Any) -> bool:
     """Describe FILE: a model's inputs, operators, bytes and kernels, or a .qcal file's ranges."""
     from quantcli.cli.run import run

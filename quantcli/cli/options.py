@@ -77,6 +77,8 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "averaging-constant": _value("C", "For --method moving-average. Default: 0.01."),
     },
     "Gates (exit 1 when missed)": {
+        "strict": _switch("The verdict must be good."),
+        "min-score": _value("PERCENT", "The task's score; 100 is the float model's answers."),
         "min-sqnr": _value("DB", "Signal-to-noise ratio of the worst output."),
         "min-agreement": _value("PERCENT", "Top-1 agreement with the float model."),
         "min-speedup": _value("RATIO", "Float latency over quantized latency."),
@@ -85,10 +87,12 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "keep-failed": _switch("Write the model even when a gate is missed."),
     },
     "Scoring": {
+        "task": _choice(parts.TaskName, "What the model does: {}. Default: auto."),
+        "show-samples": _value("N", "Put the N worst samples in the HTML report. Default: 0."),
         "metric": _path(
             "FILE.py:FUNCTION", "Your own score of (inputs, float outputs, quantized outputs)."
         ),
-        "labels": _path("FILE", "True classes, for top-1 and top-5 accuracy."),
+        "labels": _path("FILE", "True classes or transcripts, to score both models against."),
     },
     "Images": {
         "preprocessor": _path("FILE", "A Hugging Face preprocessor_config.json."),

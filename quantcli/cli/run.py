@@ -15,7 +15,7 @@ from quantcli.errors import InputError
 from quantcli.files import check_outputs
 from quantcli.progress import Progress
 from quantcli.record import Report
-from quantcli.report import json_view, verdict
+from quantcli.report import json_view, summary
 from quantcli.report.write import report_paths
 
 _MOST_WARNINGS = 12
@@ -47,7 +47,7 @@ def run(
     if as_json or quiet or not is_terminal(sys.stdout):  # the summary may go unseen
         for gate in report.get("gates", []):
             if not gate["passed"]:
-                announce("error", f"missed {verdict.describe_gate(gate)}")
+                announce("error", f"missed {summary.describe_gate(gate)}")
     return report["passed"]
 
 
@@ -60,7 +60,7 @@ def _announce_findings(report: Report, quiet: bool) -> None:
         announce("warning", warning)
     if len(warnings) > _MOST_WARNINGS:
         announce("warning", f"{len(warnings) - _MOST_WARNINGS} more are in the report.")
-    if notice := verdict.random_notice(report):
+    if notice := summary.random_notice(report):
         announce("warning", notice, loud=True)
 
 

@@ -17,6 +17,18 @@ Mode: TypeAlias = Literal["static", "dynamic", "weights"]
 WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16"]
 TargetName: TypeAlias = Literal["ort-cpu", "ort-vnni", "tensorrt", "openvino", "qnn"]
 Delimiter: TypeAlias = Literal["comma", "semicolon", "tab", "bar", "space", "none"]
+TaskName: TypeAlias = Literal[
+    "auto",
+    "classification",
+    "embedding",
+    "ranking",
+    "detection",
+    "segmentation",
+    "ctc",
+    "language-model",
+    "audio",
+    "tensor",
+]
 Granularity: TypeAlias = Literal["channel", "tensor"]
 Algorithm: TypeAlias = Literal[
     "folding", "equalization", "clipping", "gptq", "adaround", "bias-correction", "guard"
@@ -144,6 +156,9 @@ class QuantizationSettings(_Settings):
 class GateSettings(_Settings):
     """How a model is scored, and the limits that it must meet."""
 
+    task: TaskName = "auto"
+    strict: bool = False
+    min_score: float | None = None
     min_sqnr: float | None = None
     min_agreement: float | None = None
     min_speedup: Amount | None = None
@@ -151,14 +166,20 @@ class GateSettings(_Settings):
     metric: _Function | None = None
     min_metric: float | None = None
     keep_failed: bool = False
+    show_samples: Annotated[int, Meta(ge=0, le=100, description="from 0 to 100")] = 0
+
+    @property
+    def gates_accuracy(self) -> bool:
+        limits = self.min_score, self.min_sqnr, self.min_agreement, self.min_metric
+        return self.strict or any(limit is not None for limit in limits)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_agreement and not 1 < self.min_agreement <= 100:
-            raise InputError(
-                "--min-agreement: must be a percentage from 0 to 100, such as 99, not "
-                f"{self.min_agreement:g}."
-            )
+        for name, limit in (("score", self.min_score), ("agreement", self.min_agreement)):
+            if limit and not 1 < limit <= 100:
+                raise InputError(
+                    f"--min-{name}: must be a percentage from 0 to 100, such as 99, not {limit:g}."
+                )
         if self.min_metric is not None and self.metric is None:
             raise InputError(
                 "--min-metric: there is no metric to gate. Add --metric FILE.py:FUNCTION."

@@ -5,15 +5,16 @@ The shares go by each batch's digest, so they do not depend on the order of the 
 
 import bisect
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from quantcli.arrays import Batch
+from quantcli.arrays import Batch, sample_count
 from quantcli.data.spill import SpilledBatch
 
-_FEWEST_TO_SET_ASIDE, _SET_ASIDE_ONE_IN, _MOST_SET_ASIDE = 5, 10, 16
+_FEWEST_TO_SET_ASIDE, _SET_ASIDE_ONE_IN, _MOST_SET_ASIDE_BYTES = 5, 4, 512e6
+_SET_ASIDE_ANYWAY = 4  # batches, however many samples they hold
 _FEWEST_KEPT, _MOST_KEPT = _FEWEST_TO_SET_ASIDE - 1, 128  # too few to set aside are all kept
 
 
@@ -27,6 +28,7 @@ class Kept(NamedTuple):
     digest: str
     number: int
     batch: SpilledBatch
+    samples: int
 
     def load(self) -> Numbered:
         return Numbered(self.number, self.digest, self.batch.load())
@@ -37,10 +39,13 @@ def numbered(batches: Iterable[Batch]) -> Iterator[Numbered]:
 
 
 class DataSplit:
-    """`limit` bounds the bytes of the kept batches; a few are kept whatever their size."""
+    """The verdict gets `samples` samples, or a quarter of the batches if that is less.
 
-    def __init__(self, sets_aside: bool, limit: float) -> None:
-        self._most_set_aside, self._limit = _MOST_SET_ASIDE if sets_aside else 0, limit
+    `limit` bounds the bytes of the kept batches; a few are kept whatever their size.
+    """
+
+    def __init__(self, samples: int, limit: float) -> None:
+        self._samples, self._limit = samples, limit
         self._refused_from = "~"  # above every digest
         self.set_aside: list[Kept] = []
         self.kept: list[Kept] = []
@@ -50,11 +55,10 @@ class DataSplit:
         """Those neither set aside nor kept. The other shares are known once it has ended."""
         waiting = self.set_aside
         for item in numbered(batches):
-            if len(waiting) < self._most_set_aside or (
-                waiting and item.digest < waiting[-1].digest
-            ):
+            if not self._suffice(waiting) or (waiting and item.digest < waiting[-1].digest):
                 bisect.insort(waiting, _spilled(item))
-                yield from self._release(self._most_set_aside)
+                while self._suffice(waiting[:-1]) and waiting:
+                    yield from self._release(len(waiting) - 1)
             else:
                 yield from self._offer(item)
         total = self.calibrating + len(waiting)
@@ -65,6 +69,12 @@ class DataSplit:
         """All that are not set aside."""
         yield from self.passing(batches)
         yield from (entry.load() for entry in self.kept)
+
+    def _suffice(self, batches: Sequence[Kept]) -> bool:
+        if not self._samples or sum(entry.batch.bytes for entry in batches) > _MOST_SET_ASIDE_BYTES:
+            return True
+        enough = sum(entry.samples for entry in batches) >= self._samples
+        return enough and len(batches) >= _SET_ASIDE_ANYWAY
 
     def _release(self, leave: int) -> Iterator[Numbered]:
         while len(self.set_aside) > leave:
@@ -86,7 +96,7 @@ class DataSplit:
 
 
 def _spilled(item: Numbered) -> Kept:
-    return Kept(item.digest, item.number, SpilledBatch(item.batch))
+    return Kept(item.digest, item.number, SpilledBatch(item.batch), sample_count(item.batch))
 
 
 def batch_digest(batch: Batch) -> str:

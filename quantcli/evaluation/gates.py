@@ -1,38 +1,68 @@
 """Hold measurements against the limits that the user set."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from quantcli.config.parts import GateSettings
 from quantcli.errors import InputError
-from quantcli.record import Gate, Quality, Size, Speed
+from quantcli.graph.signature import returns_cache
+from quantcli.record import Gate, Quality, Size, Speed, TaskInfo, Verdict
 
 _NO_DATA = "Give --data or --eval-data, so that the models can be run."
 
 
-def check_gates(
-    config: GateSettings, quality: Quality | None, speed: Speed | None, size: Size | None
-) -> list[Gate]:
+@dataclass(frozen=True)
+class Measured:
+    verdict: Verdict = "unverified"
+    task: TaskInfo | None = None
+    quality: Quality | None = None
+    speed: Speed | None = None
+    size: Size | None = None
+    unjudged: Sequence[str] = ()  # outputs that not even the task could judge
+
+
+def check_gates(config: GateSettings, measured: Measured) -> list[Gate]:
     """One entry for each gate that is set. A gate never passes for want of a measurement."""
+    task, quality, speed, size = measured.task, measured.quality, measured.speed, measured.size
+    score = task["score"] if task else None
     sqnr, agreement, metric = (
         (quality["sqnr"], quality["agreement"], quality.get("metric")) if quality else (None,) * 3
     )
-    no_sqnr = "No output could be compared value by value. Use --metric with --min-metric."
-    no_agreement = (
-        "No output has classes along its last axis, so top-1 agreement means nothing. Use "
-        "--min-sqnr, or --metric with --min-metric."
-    )
-    no_metric = "Give the function that scores a batch: --metric FILE.py:FUNCTION."
-    wanted = [
-        ("min-sqnr", config.min_sqnr, sqnr, no_sqnr if quality else _NO_DATA),
-        ("min-agreement", config.min_agreement, agreement, no_agreement if quality else _NO_DATA),
-        ("min-metric", config.min_metric, metric, no_metric if quality else _NO_DATA),
-        ("min-speedup", config.min_speedup, speed["speedup"] if speed else None, _NO_DATA),
-        ("max-size", config.max_size, size["bytes"] / 1e6 if size else None, "No model was made."),
-    ]
-    gates = []
-    for name, limit, value, mend in wanted:
+    incomparable = [k for k in quality["not_compared"] if not returns_cache(k)] if quality else []
+    gates: list[Gate] = []
+
+    def add(
+        name: str, limit: float | None, value: float | None, mend: str, blind: Sequence[str] = ()
+    ) -> None:
         if limit is None:
-            continue
+            return
         if value is None:
-            raise InputError(f"--{name}: cannot be measured. {mend}")
-        passed = value <= limit if name.startswith("max") else value >= limit
-        gates.append(Gate(name=name, limit=limit, value=value, passed=bool(passed)))
+            raise InputError(f"--{name}: cannot be measured. {mend if quality else _NO_DATA}")
+        within = value <= limit if name.startswith("max") else value >= limit
+        gates.append(Gate(name=name, limit=limit, value=value, passed=bool(within and not blind)))
+        if blind:
+            gates[-1]["detail"] = f"the output {blind[0]!r} could not be compared. {mend}"
+
+    if config.strict:
+        good, detail = task["good"] if task else 100, f"the verdict is {measured.verdict}"
+        passed = measured.verdict == "good"
+        gates.append(Gate(name="strict", limit=good, value=score, passed=passed, detail=detail))
+    by_metric = "Use --metric with --min-metric."
+    no_score = f"The task has no score: {task['caveats'][0]}. " if task and score is None else ""
+    add("min-score", config.min_score, score, no_score + by_metric, measured.unjudged)
+    by_value = "Use --min-score, or --metric with --min-metric."
+    no_sqnr = "No output could be compared value by value. " * (sqnr is None)
+    add("min-sqnr", config.min_sqnr, sqnr, no_sqnr + by_value, incomparable)
+    if agreement is not None:
+        add("min-agreement", config.min_agreement, agreement, by_value, incomparable)
+    elif config.min_agreement is not None:
+        mend = f"Top-1 agreement means nothing here. {no_score}{by_metric}"
+        add("min-agreement", config.min_agreement, score, mend, measured.unjudged)
+        if task:
+            gates[-1].setdefault(
+                "detail", f"top-1 means nothing here, so this is {task['measure']}"
+            )
+    add("min-metric", config.min_metric, metric, "Give --metric FILE.py:FUNCTION.")
+    add("min-speedup", config.min_speedup, speed["speedup"] if speed else None, _NO_DATA)
+    add("max-size", config.max_size, size["bytes"] / 1e6 if size else None, "No model was made.")
     return gates

@@ -1,5 +1,7 @@
 """Time models in turns, so that whatever else the machine does slows them all alike."""
 
+import itertools
+import math
 import time
 from collections.abc import Sequence
 
@@ -11,14 +13,24 @@ from quantcli.record import Speed
 from quantcli.runtimes import Session
 
 _SECONDS = 1.0
-_MIN_PAIRS, _MAX_PAIRS = 3, 200
+_MIN_PAIRS, _MAX_PAIRS = 9, 200  # of nine runs, the second and the eighth bound a 95% interval
 
 
 def measure_speed(reference: Session, candidate: Session, batches: Sequence[Batch]) -> Speed:
-    """A brief measurement: about a second, unless three runs of each take longer."""
+    """A brief measurement: about a second, unless nine runs of each take longer."""
     times = time_runs([reference, candidate], batches, 1, _MIN_PAIRS, _MAX_PAIRS, _SECONDS)
     reference_ms, ms = np.median(times, axis=0).tolist()
-    return Speed(speedup=speedups(times)[1], reference_ms=reference_ms, ms=ms, runs=len(times))
+    speed = Speed(speedup=speedups(times)[1], reference_ms=reference_ms, ms=ms, runs=len(times))
+    speed["low"], speed["high"] = median_interval(times[:, 0] / times[:, 1])
+    return speed
+
+
+def median_interval(values: Array) -> tuple[float, float]:
+    """At 95%, by the sign test, which assumes nothing of how the values are distributed."""
+    count, ordered = len(values), np.sort(values)
+    tails = itertools.accumulate(math.comb(count, k) / 2**count for k in range(count))
+    outside = max(0, sum(tail <= 0.025 for tail in tails) - 1)
+    return float(ordered[outside]), float(ordered[-1 - outside])
 
 
 def time_runs(

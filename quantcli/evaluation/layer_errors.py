@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
 from quantcli.evaluation.tally import decibels
+from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import name_of, producer
 from quantcli.graph.load import Source
 from quantcli.graph.operators import Trait, has, is_layer
-from quantcli.graph.signature import padding_mask, without_padding
+from quantcli.graph.signature import Signature, without_padding
 from quantcli.record import LayerError
 from quantcli.runtimes import Runtime, Session
 
@@ -32,11 +33,13 @@ def layer_errors(
     first = _session(reference, list(pairs), runtime)
     second = _session(other, list(pairs.values()), runtime)
     energies: dict[ir.Value, Array] = {}
+    signature = Signature(reference.model)
     for batch in batches:
-        mask, wanted, found = padding_mask(batch), first.run(batch), second.run(batch)
+        padding, wanted, found = signature.padding(batch), first.run(batch), second.run(batch)
         for value, counterpart in pairs.items():
             a, b = wanted[name_of(value)], found[name_of(counterpart)]
             if _is_float(a) and _is_float(b) and a.shape == b.shape:
+                mask = padding.real(name_of(value))
                 energy = _energy(without_padding(a, mask), without_padding(b, mask))
                 energies[value] = energies.get(value, 0) + energy
     noise = {value: min(float(n / s), _RUIN) for value, (s, n) in energies.items() if s > 0}
@@ -76,7 +79,7 @@ def _session(source: Source, shown: Sequence[ir.Value], runtime: Runtime) -> Ses
     added = [value for value in dict.fromkeys(shown) if not value.is_graph_output()]
     outputs.extend(added)
     try:
-        return runtime.open(source.model)
+        return runtime.open(with_fixed_draws(source.model))
     finally:
         for _ in added:
             outputs.pop()

@@ -121,3 +121,13 @@ def _parameters(value: ir.Value, tensor: ir.TensorProtocol) -> int:
         if has(node, Trait.QDQ) and index > 0:
             return 0
     return 0 if tensor.dtype == ir.DataType.INT64 else tensor.size
+
+
+def float_bytes(model: ir.Model) -> int:
+    """Of the stored matrices and larger tensors that hold float32 or wider."""
+    tensors = (tensor for _, tensor in _stored(model) if tensor.dtype.is_floating_point())
+    return sum(
+        t.nbytes
+        for t in tensors
+        if t.dtype.bitwidth >= 32 and sum(n > 1 for n in t.shape.numpy()) > 1
+    )

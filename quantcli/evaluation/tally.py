@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.evaluation.interval import ErrorRate
 from quantcli.record import OutputError, Part
 
 MAX_DECIBELS = 200.0
@@ -22,6 +23,8 @@ _MAX_CUTS = 2
 _ODDS = _MIN_GAP**4
 _SILENT = float(np.finfo(np.float32).eps)  # of the loudest index's RMS
 _MAX_RUNS = 4
+_MOST_AXES_WITH_CLASSES = 3  # the last axis of an image is its width
+_STEADY = 1e-12  # an output whose variance is below this share of its power is a constant
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -44,8 +47,11 @@ class Tally:
 
     def __init__(self) -> None:
         self.values = 0  # finite in the reference
+        self.size = 0
         self.discrete = False
         self._signal = self._noise = self._other = self._product = self._max_error = 0.0
+        self._sum = 0.0
+        self._history: list[tuple[float, float]] = []  # each pair's errors and their total
         self._ruined = False
         self._unit_range = True
         self._agreed = self._trials = 0
@@ -55,11 +61,13 @@ class Tally:
     def add(self, reference: Array, other: Array) -> None:
         if not reference.size:
             return
+        self.size += reference.size
         if reference.dtype.kind in "biuOUS":
             self.discrete = True
             equal = reference == other
             self._agreed += int(equal.sum())
             self._trials += equal.size
+            self._history.append((equal.size - int(equal.sum()), equal.size))
             if reference.dtype.kind in "OUS":  # text is right or wrong
                 reference, other = np.ones(equal.shape), equal
         width = reference.shape[-1]
@@ -75,6 +83,8 @@ class Tally:
             self._signal += float(by_row[0].sum())
             self._noise += float(by_row[1].sum())
             self._add_axes(reference.shape, by_row, by_column)
+        if not self.discrete:
+            self._history.append((float(by_row[1].sum()), float(by_row[0].sum())))
 
     def _add_rows(self, reference: Array, other: Array) -> Array:
         """Update the sums that have no axis; return the squares of signal and noise."""
@@ -88,6 +98,7 @@ class Tally:
         else:
             self._clear_non_finite(pair)
             energy, product = float((found * found).sum()), float((wanted * found).sum())
+        self._sum += float(wanted.sum())
         self._other += energy
         self._product += product
         self._unit_range = self._unit_range and wanted.min() >= 0 and wanted.max() <= 1
@@ -130,7 +141,8 @@ class Tally:
         listed = [part for group in parts.values() for part in group]
         last = self._axes.get(self._rank - 1)
         has_classes = last and last.energy.shape[1] > 1 and self._rank - 1 not in parts
-        agreement = 100 * self._agreed / self._trials if has_classes or self.discrete else None
+        has_top1 = self.discrete or (has_classes and self._rank <= _MOST_AXES_WITH_CLASSES)
+        agreement = 100 * self._agreed / self._trials if has_top1 else None
         if self._ruined:
             return OutputError(
                 sqnr=-MAX_DECIBELS, cosine=0.0, max_error=_LARGEST, agreement=agreement
@@ -144,6 +156,23 @@ class Tally:
         if listed:
             error["parts"] = listed
         return error
+
+    def error_rate(self) -> ErrorRate | None:
+        """Changed values, or noise over variance: an offset raises the SQNR and tells nothing."""
+        errors, totals = np.nan_to_num(self._history).T
+        rate = ErrorRate.of(errors, totals, counted=self.discrete)
+        if self.discrete:
+            return rate
+        ratio, variation = (
+            10 ** (-self.error()["sqnr"] / 10),
+            self._signal - self._sum**2 / self.values,
+        )
+        if variation > _STEADY * self._signal:
+            ratio = max(ratio, 10 ** (-decibels(variation, self._noise) / 10))
+        if rate is None or not 0 < rate.value < math.inf:
+            return ErrorRate(ratio, 0, 0, len(errors), root=True)
+        factor = ratio / rate.value
+        return ErrorRate(ratio, rate.variance * factor**2, rate.step * factor, rate.samples, True)
 
     def _cosine(self) -> float:
         if self._noise == 0:

@@ -2,14 +2,15 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
+from quantcli.graph.masks import covered_tensors, padding_value
 
 Role: TypeAlias = Literal["ids", "mask", "types", "positions", "cache", "use_cache"]
 
@@ -24,7 +25,7 @@ _ROLES: dict[Role, str] = {  # by the names that exporters give; the first match
 
 
 # Not "padding_mask": frameworks disagree on whether its ones mark tokens or padding.
-_ONES_ARE_TOKENS = re.compile(r"^(?!decoder)(.*(attention|attn|input)_?mask|mask)$", re.I)
+_ONES_ARE_TOKENS = re.compile(r"^(.*(attention|attn|input)_?mask|mask)$", re.I)
 
 
 @functools.lru_cache(1024)
@@ -101,15 +102,66 @@ def ids_port(ports: Sequence[Port]) -> Port | None:
     return None
 
 
-def padding_mask(batch: Batch) -> Array | None:
-    """True at real tokens, as [batch, sequence]; None if the batch has no padding."""
-    for name, mask in batch.items():
-        if named_role(name) == "mask" and _ONES_ARE_TOKENS.match(name) and np.ndim(mask) == 2:
-            real, ids = np.asarray(mask) == 1, batch.get("input_ids")
-            if not real.all() and (real | (mask == 0)).all():
-                # With a key/value cache, the mask also covers the tokens of earlier runs.
-                return real[:, -ids.shape[1] :] if ids is not None and ids.ndim == 2 else real
-    return None
+class _Mask(NamedTuple):
+    token: int  # the value that marks a real position
+    covers: frozenset[str] | None  # tensors' names; None: all
+    ids: str  # the input that holds the tokens of this run, if any
+
+
+class Padding:
+    """Where one batch is padded."""
+
+    def __init__(self, masks: Sequence[tuple[Array, frozenset[str] | None]] = ()) -> None:
+        self._masks = masks
+
+    def real(self, tensor: str) -> Array | None:
+        """True at a tensor's real positions, as [batch, sequence]; None if it has no padding."""
+        covering = (real for real, covers in self._masks if covers is None or tensor in covers)
+        return next(covering, None)
+
+
+class Signature:
+    """A model's masks. Without the model, they are known by the names in each batch alone."""
+
+    def __init__(self, model: ir.Model | None = None) -> None:
+        self._masks = None if model is None else dict(_masks(model))
+
+    def padding(self, batch: Batch) -> Padding:
+        found = []
+        for name, mask in (_named_masks(batch) if self._masks is None else self._masks).items():
+            values, ids = batch.get(name), batch.get(mask.ids)
+            if isinstance(values, np.ndarray) and values.ndim == 2:
+                real = values == mask.token
+                if real.any() and not real.all() and (real | (values == 1 - mask.token)).all():
+                    # With a key/value cache, the mask also covers the tokens of earlier runs.
+                    new = ids.shape[1] if ids is not None and ids.ndim >= 2 else 0
+                    found.append((real[:, -new:], mask.covers))
+        return Padding(found)
+
+
+def _masks(model: ir.Model) -> Iterator[tuple[str, _Mask]]:
+    ports, values = input_ports(model), {value.name: value for value in model.graph.inputs}
+    tokens = [p for p in ports if named_role(p.name) not in ("mask", "cache", "use_cache")]
+    for port in ports:
+        if port.role != "mask" or len(port.shape or "??") != 2:
+            continue
+        padding = padding_value(values[port.name])
+        if padding is not None or _ONES_ARE_TOKENS.match(port.name):
+            own = [p for p in tokens if _side(p.name) == _side(port.name)]
+            sources = ([values[p.name] for p in group] for group in (tokens, own))
+            covers = covered_tensors(model, values[port.name], *sources)
+            ids = ids_port([p for p in tokens if p.name in covers])
+            yield port.name, _Mask(1 - (padding or 0), covers, ids.name if ids else "")
+
+
+def _named_masks(batch: Batch) -> dict[str, _Mask]:
+    one_sequence = len(set(map(_side, batch))) == 1
+    names = [name for name in batch if one_sequence and _ONES_ARE_TOKENS.match(name)]
+    return dict.fromkeys(names, _Mask(1, None, "input_ids"))
+
+
+def _side(name: str) -> str:
+    return name[:7] if name.startswith(("encoder", "decoder")) else ""
 
 
 def without_padding(array: Array, mask: Array | None) -> Array:

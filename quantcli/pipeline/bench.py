@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from quantcli.arrays import Array, Batch
+from quantcli.arrays import Array, Batch, sample_count
 from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
 from quantcli.errors import InputError
@@ -16,6 +16,7 @@ from quantcli.evaluation.latency import speedups, spread, time_runs
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.pipeline.compare import require_same_inputs
+from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
 from quantcli.record import Benchmark, Report
 from quantcli.report.common import data_info, model_info, new_report
@@ -29,6 +30,7 @@ _SECONDS_A_MODEL = 2.0
 _MIN_RUNS, _MAX_RUNS = 10, 1000
 
 
+@with_custom_ops
 def bench(
     models: Sequence[PathLike] | PathLike,
     data: Data | None = None,
@@ -80,7 +82,7 @@ def _benchmark(
     source: Source, times: Array, speedup: float, batches: Sequence[Batch], config: Config
 ) -> Benchmark:
     median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
-    samples = sum(_samples(batches[run % len(batches)]) for run in range(len(times)))
+    samples = sum(sample_count(batches[run % len(batches)]) for run in range(len(times)))
     profiled = [batches[run % len(batches)] for run in range(_PROFILED_RUNS)]
     return Benchmark(
         model=model_info(source),
@@ -97,7 +99,3 @@ def _benchmark(
             source.model, OnnxRuntime(source.path, config.provider, config.threads), profiled
         ),
     )
-
-
-def _samples(batch: Batch) -> int:
-    return next((len(array) for array in batch.values() if getattr(array, "ndim", 0) >= 2), 1)

@@ -4,25 +4,28 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx_ir as ir
+
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.qcal import read_qcal
 from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import watched_tensors
 from quantcli.config import Config
 from quantcli.data.split import DataSplit
-from quantcli.data.stream import BatchStream
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Metric
+from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.measure import Peeked
 from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.numerics.formats import FORMATS
+from quantcli.pipeline.first_look import first_look
 from quantcli.planning.planner import Planner
 from quantcli.planning.targets import TARGETS
-from quantcli.progress import Progress
+from quantcli.progress import Progress, silent
 from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.search.allocator import Goal
+from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge
 from quantcli.search.recipe import Recipe
 from quantcli.search.search import Outcome, Search, without_samples
@@ -32,30 +35,26 @@ from quantcli.search.study import study
 @dataclass
 class Build:
     outcome: Outcome
+    prepared: ir.Model
+    criteria: Criteria
     data_split: DataSplit
     saved: Statistics | None  # from --calibration
-    learned: bool  # whether the stream's batches shaped the model
+    learned: bool  # whether the data's batches shaped the model
 
 
 def build(
     source: Source,
-    stream: BatchStream | None,
+    data: Peeked | None,
     config: Config,
-    metric: Metric | None,
-    sets_aside: bool,
-    progress: Progress,
+    progress: Progress = silent,
+    evaluation: Peeked | None = None,
+    sets_aside: bool = False,
+    probes: bool = False,  # `data` is built in: it steers the guard, and nothing is fitted to it
 ) -> Build:
     precisions = config.precision, *(rule.precision for rule in config.rules)
     static = any(FORMATS[name].static for name in precisions if name)
-    target, goal, observe = (
-        TARGETS[config.target],
-        Goal(config, config),
-        Observe(source.path, config),
-    )
-    # An exact format leaves nothing to search for, unless a gate may raise some layers.
-    wants_search = config.effort != "fast" and (goal.is_gate or FORMATS[config.precision].tunable)
     saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
-    if static and stream is None and saved is None:
+    if static and (data is None or probes) and saved is None:
         raise InputError(
             f"{source.path}: static quantization needs ranges. Give samples with --data PATH, "
             "saved statistics with --calibration FILE or filler with --random N, or use --mode "
@@ -63,27 +62,37 @@ def build(
         )
     folds = config.effective_mode != "weights" and "folding" not in config.without
     model = prepare(source, OnnxRuntime(source.path).evaluate, folds)
-    searches = stream is not None and wants_search
-    data_split = DataSplit(sets_aside, config.sample_limit * 1e6 / 4 if searches else 0)
+    seen = evaluation or data
+    criteria = first_look(source, model, seen.first if seen else None, config)
+    # An exact format leaves nothing to search for, unless a gate may raise some layers.
+    tunable = FORMATS[config.precision].tunable or config.gates_accuracy
+    wants_search = config.effort != "fast" and tunable
+    searches = data is not None and wants_search
+    wanted = criteria.task.samples_wanted if sets_aside else 0
+    data_split = DataSplit(wanted, config.sample_limit * 1e6 / 4 if searches else 0)
     label = "Reading" if searches else "Calibrating"
-    batches = () if stream is None else progress(stream, label, stream.total)
+    batches = () if data is None else progress(data, label, data.stream.total)
+    target, observe = TARGETS[config.target], Observe(source.path, config)
     tensors = saved.tensors if saved else None
     names = watched_tensors(model, find_layers(model), target.every_operator)
     if searches:
-        passing = data_split.passing(batches)
-        studied = study(model, names, passing, data_split, tensors, observe, goal.is_gate, progress)
+        passing, goal = data_split.passing(batches), Goal(config, config, criteria.task)
+        studied = study(
+            model, names, passing, data_split, tensors, observe, goal.is_gate or probes, progress
+        )
         runtime = target.runtime(source.path, config.threads)
         runtime = runtime.without_saturation() if target.needs_vnni else runtime
-        judge = Judge(source.model, [entry.batch for entry in studied.judged], runtime, metric)
-        search = Search(config, goal, studied, judge, progress)
-        return Build(search.run(Planner(model, studied.tensors, config)), data_split, saved, True)
+        judge = Judge(model, [entry.batch for entry in studied.judged], runtime, criteria)
+        search = Search(config, goal, studied, judge, progress, fits=not probes)
+        outcome = search.run(Planner(model, studied.tensors, config))
+        return Build(outcome, model, criteria, data_split, saved, not probes)
     calibrating, observes = data_split.calibration_batches(batches), static and saved is None
     if observes:
         tensors = observe(model, names, calibrating, by_channel=False)
     deque(calibrating, maxlen=0)
     recipe = Recipe(Planner(model, tensors or {}, config))
     outcome = without_samples(recipe, config) if wants_search else Outcome(recipe)
-    return Build(outcome, data_split, saved, observes)
+    return Build(outcome, model, criteria, data_split, saved, observes)
 
 
 def _saved_statistics(source: Source, path: Path) -> Statistics:

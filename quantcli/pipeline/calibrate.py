@@ -19,6 +19,8 @@ from quantcli.graph.flow import around_convolutions
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
+from quantcli.graph.signature import Signature
+from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
 from quantcli.record import Report
 from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
@@ -27,6 +29,7 @@ from quantcli.report.write import report_paths, write_reports
 from quantcli.runtimes.ort import OnnxRuntime
 
 
+@with_custom_ops
 def calibrate(
     model: PathLike,
     data: Data | None,
@@ -48,7 +51,7 @@ def calibrate(
     )
     layers = find_layers(prepared)
     names = watched_tensors(prepared, layers, every_operator=True)
-    observer, shard = Observer(named_channel_axes(layers)), Shard(config.shard)
+    observer, shard = Observer(named_channel_axes(layers), Signature(prepared)), Shard(config.shard)
     checkpoint = Checkpoint(saved, observer, identity, names)
 
     batches = shard.take(progress(stream, "Calibrating", stream.total))

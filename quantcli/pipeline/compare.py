@@ -8,18 +8,19 @@ from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
 from quantcli.data.user_code import function_file
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Comparison
-from quantcli.evaluation.gates import check_gates
+from quantcli.evaluation.check import same_draws
 from quantcli.evaluation.latency import measure_speed
 from quantcli.evaluation.layer_errors import layer_errors
 from quantcli.evaluation.layers import describe_layers
-from quantcli.evaluation.measure import not_compared, open_labels, open_metric, run_both
+from quantcli.evaluation.measure import EvalSet, Peeked, criteria_of, evaluate, open_labels
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.signature import input_ports, output_ports
+from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
 from quantcli.record import LayerError, LayerInfo, Report, Size, is_float_layer
 from quantcli.report.common import data_info, model_info, new_report
+from quantcli.report.measured import add_measured
 from quantcli.report.text import exclude_flag
 from quantcli.report.write import report_paths, write_reports
 from quantcli.runtimes.ort import OnnxRuntime
@@ -27,6 +28,7 @@ from quantcli.runtimes.ort import OnnxRuntime
 _SAMPLES_INSIDE = 2  # of each kept batch: every layer's output is in memory at once
 
 
+@with_custom_ops
 def compare(
     reference: PathLike,
     other: PathLike,
@@ -45,34 +47,39 @@ def compare(
     stream = open_batches(data, first.model, config, first.path)
     check_outputs(paths, [*first.files, *second.files, *stream.files, *measuring_inputs(config)])
 
-    comparison = Comparison(open_metric(config))
     runtime = OnnxRuntime(second.path, config.provider, config.threads)
-    kernels = runtime.kernels(second.model)
-    sessions = replace(runtime, label=first.path).open(first.model), kernels.session
-    batches = progress(stream, "Comparing", stream.total)
-    quality, kept = run_both(sessions, batches, comparison, open_labels(config), stream.origins)
+    kernels, peeked = runtime.kernels(second.model), Peeked(stream)
+    reference_runtime = replace(runtime, label=first.path)
+    timed = reference_runtime.open(first.model), kernels.session
+    sessions = (
+        same_draws(first.model, timed[0], reference_runtime),
+        same_draws(second.model, timed[1], runtime),
+    )
+    outputs = [timed[0].run(batch) for batch in peeked.first]
+    criteria = criteria_of(first, peeked.first, outputs, config)
+    eval_set = EvalSet(
+        peeked.with_origins(), stream.total, open_labels(config), stream.random, stream.guessed
+    )
+    evaluation = evaluate(sessions, eval_set, criteria, config.show_samples, progress)
+    kept, size = evaluation.kept, Size(reference_bytes=first.bytes, bytes=second.bytes)
 
     report = new_report("compare", config)
     report["model"], report["other"] = model_info(first), model_info(second)
-    report["data"] = data_info(stream, 0, comparison.batches, "data")
-    report["quality"] = quality
-    report["speed"] = measure_speed(*sessions, kept)
-    report["size"] = Size(reference_bytes=first.bytes, bytes=second.bytes)
+    report["data"] = data_info(stream, 0, evaluation.batches, "data")
+    report["warnings"] += [*stream.warnings, *evaluation.warnings]
+    speed = measure_speed(*timed, kept)
+    add_measured(report, replace(evaluation.measured, speed=speed, size=size), config)
     report["kernels"] = kernels.counts
     report["layers"] = describe_layers(second.model, kernels)
-    report["gates"] = check_gates(config, quality, report["speed"], report["size"])
-    report["passed"] = all(gate["passed"] for gate in report["gates"])
-    report["warnings"] += stream.warnings
-    report["warnings"] += not_compared(quality)
 
-    del sessions, kernels  # make room for the pair that looks inside
+    del timed, sessions, kernels, outputs  # make room for the pair that looks inside
     small = progress([_shortened(batch, first) for batch in kept], "Tracing error", len(kept))
     try:
         report["layer_errors"] = layer_errors(first, second, small, runtime)
     except InputError as error:
         report["warnings"].append(f"Error could not be traced to layers. {error}")
-    report["advice"] = _advice(report.get("layer_errors", []), report["layers"])
-    write_reports(report, paths)
+    report["advice"] += _advice(report.get("layer_errors", []), report["layers"])
+    write_reports(report, paths, evaluation.shown)
     return report
 
 

@@ -11,13 +11,15 @@ import onnxruntime as ort
 from quantcli import __version__
 from quantcli.config import Config
 from quantcli.errors import InputError
-from quantcli.evaluation.measure import open_metric
+from quantcli.evaluation.measure import Peeked
 from quantcli.files import PathLike
 from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
 from quantcli.pipeline.build import build
 from quantcli.pipeline.quantize import input_files, open_data
-from quantcli.progress import silent
+from quantcli.runtimes.blas import serial_blas
+from quantcli.runtimes.ort.custom_ops import current_libraries, custom_ops, register
+from quantcli.runtimes.ort.options import session_options
 from quantcli.runtimes.ort.session import open_runtime
 
 
@@ -34,9 +36,9 @@ def load(
     `cache` folder the converted model is kept for the next load.
     """
     config, path = config or Config(), Path(path)
-    if options is None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = config.threads or 0
+    options = session_options(config.threads) if options is None else options
+    with custom_ops(config.custom_ops):
+        register(current_libraries(), options)
 
     def start(model: ir.Model | Path) -> ort.InferenceSession:
         return open_runtime(model, str(path), options, config.provider)
@@ -60,10 +62,12 @@ def load(
     return start(cached)
 
 
+@serial_blas()
 def _convert(path: Path, config: Config) -> ir.Model:
     source = load_model(path)
-    stream = open_data(source, None, config)
-    return build(source, stream, config, open_metric(config), False, silent).outcome.recipe.build()
+    with custom_ops(config.custom_ops):
+        stream = open_data(source, None, config)
+        return build(source, Peeked(stream) if stream else None, config).outcome.recipe.build()
 
 
 def _key(path: Path, config: Config) -> str:

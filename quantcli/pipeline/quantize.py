@@ -1,25 +1,26 @@
 """Calibrate, quantize, check and report."""
 
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from quantcli.config import Config
+from quantcli.data.probes import probe_batches
 from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
-from quantcli.evaluation.check import EvalSet, check
-from quantcli.evaluation.error import Metric
-from quantcli.evaluation.gates import check_gates
-from quantcli.evaluation.measure import open_labels, open_metric
+from quantcli.evaluation.check import Checker
+from quantcli.evaluation.gates import Measured, check_gates
+from quantcli.evaluation.measure import EvalSet, Peeked, open_labels
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.edit import name_of
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.save import save_model
-from quantcli.graph.storage import scratch
+from quantcli.graph.storage import scratch_folder
 from quantcli.numerics.formats import FLOAT32
 from quantcli.pipeline.build import Build, build
 from quantcli.pipeline.compare import measuring_inputs
+from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
+from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress, silent
 from quantcli.record import DataInfo, EvaluationSource, Report
@@ -27,10 +28,13 @@ from quantcli.report.common import data_info, model_info, new_report, statistics
 from quantcli.report.describe import gap_warnings
 from quantcli.report.quantization import add_check, add_plan
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.session import require_provider
 from quantcli.search.recipe import Recipe
 
 
+@serial_blas()
+@with_custom_ops
 def quantize(
     model: PathLike,
     data: Data | None,
@@ -51,29 +55,27 @@ def quantize(
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
     streams = [opened for opened in (stream, evaluation) if opened]
     check_outputs([output, *paths], input_files(source.files, streams, config))
-    if not streams:  # a gate that needs data fails now, and not after the work
-        check_gates(replace(config, min_speedup=None, max_size=None), None, None, None)
-    metric = open_metric(config)
+    probes = None
+    if not streams:
+        # A gate that needs data fails now, and not after the work.
+        check_gates(replace(config, min_speedup=None, max_size=None), Measured())
+        probes = None if config.calibration else probe_batches(source.model, config, source.path)
+    fitting, held_out = (Peeked(s) if s else None for s in (stream or probes, evaluation))
 
-    built = build(source, stream, config, metric, evaluation is None, progress)
+    built = build(source, fitting, config, progress, held_out, held_out is None, bool(probes))
     _require_finite_ranges(built.outcome.recipe, source.path)
     quantized = built.outcome.recipe.build(progress)
-    eval_set, origin = _eval_set(built, evaluation, metric, config)
-    with tempfile.TemporaryDirectory(dir=scratch().path, ignore_cleanup_errors=True) as folder:
-        save_model(quantized, Path(folder) / output.name)
-        checked = check(
-            source,
-            Path(folder) / output.name,
-            eval_set,
-            TARGETS[config.target],
-            config.threads,
-            config,
-            progress,
-        )
+    eval_set, origin = _eval_set(built, fitting, held_out, bool(probes), config)
+    prepared = built.prepared if source.bytes <= MOST_BYTES_TO_OPEN_TWICE else None
+    checker = Checker(source, prepared, built.criteria, TARGETS[config.target], config, progress)
+    with scratch_folder() as folder:
+        save_model(quantized, folder / output.name)
+        checked = checker.check(folder / output.name, eval_set)
 
     report = new_report("quantize", config)
     report["model"] = model_info(source)
-    report["data"] = _describe_data(built, stream, evaluation, checked.batches, origin)
+    batches = checked.evaluation.batches
+    report["data"] = _describe_data(built, stream or probes, evaluation, batches, origin)
     report["warnings"] += [text for opened in streams for text in opened.warnings]
     report["warnings"] += gap_warnings(built.saved) if built.saved else []
     add_plan(report, built.outcome, checked, config)
@@ -82,7 +84,7 @@ def quantize(
     report["output"] = str(output) if wanted else None
     if wanted:
         save_model(quantized, output, keep=source.files)
-    write_reports(report, paths)
+    write_reports(report, paths, checked.evaluation.shown)
     return report
 
 
@@ -125,19 +127,23 @@ def _require_finite_ranges(recipe: Recipe, path: Path) -> None:
 
 
 def _eval_set(
-    built: Build, evaluation: BatchStream | None, metric: Metric | None, config: Config
+    built: Build, fitting: Peeked | None, held_out: Peeked | None, probes: bool, config: Config
 ) -> tuple[EvalSet | None, EvaluationSource]:
-    if evaluation is not None:
-        labels = open_labels(replace(config, limit=None))
-        eval_set = EvalSet(evaluation, evaluation.total, metric, labels, evaluation.origins)
-        return eval_set, "eval-data"
-    batches = built.data_split.set_aside or built.data_split.kept
-    if not batches:
+    if held_out is not None:
+        stream, labels = held_out.stream, open_labels(replace(config, limit=None))
+        return EvalSet(
+            held_out.with_origins(), stream.total, labels, guessed=stream.guessed
+        ), "eval-data"
+    entries = built.data_split.set_aside or built.data_split.kept
+    if fitting is None or not entries:
         return None, "none"
-    eval_set = EvalSet((entry.batch.load() for entry in batches), len(batches), metric)
-    if built.data_split.set_aside:
-        return eval_set, "set-aside"
-    return eval_set, "calibration" if built.learned else "data"
+    origin: EvaluationSource = "calibration" if built.learned else "data"
+    origin = "set-aside" if built.data_split.set_aside else origin
+    doubts = ["no data was given, so built-in sentences stood in for it"] * probes
+    doubts += ["the same batches calibrated it"] * (origin == "calibration")
+    batches = ((entry.batch.load(), fitting.origins[entry.number]) for entry in entries)
+    stream = fitting.stream
+    return EvalSet(batches, len(entries), None, stream.random, stream.guessed, doubts), origin
 
 
 def _describe_data(

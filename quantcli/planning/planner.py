@@ -16,14 +16,7 @@ from quantcli.graph.operators import operator_of
 from quantcli.graph.prepare.padding import padded_names
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
-from quantcli.numerics.formats import (
-    FLOAT32,
-    INT8_TOKEN,
-    INT8_WEIGHTS,
-    Q8_0,
-    ChannelFormat,
-    Format,
-)
+from quantcli.numerics.formats import FLOAT32, INT8_TOKEN, INT8_WEIGHTS, Q8_0, ChannelFormat, Format
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
 from quantcli.planning.placement import neighbourhood, place

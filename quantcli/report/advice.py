@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from quantcli.config.parts import QuantizationSettings
 from quantcli.numerics.formats import FORMATS, INT8, Q8_0
-from quantcli.record import Report, falls_back_to_float, is_float_layer
+from quantcli.record import Report, Speed, falls_back_to_float, is_float_layer
+from quantcli.report.summary import float_summary
 from quantcli.report.text import exclude_flag
 from quantcli.search.search import Outcome
 
-_POOR_SQNR, _GOOD_SQNR = 18.0, 35.0
 _WORTH_EXCLUDING = 0.2  # of the error
-_SLOWER = 0.97  # nearer to 1 than this, a short timing cannot tell
+_SLOWER, _FASTER = 0.97, 1.03  # nearer to 1 than this, a short timing cannot tell
+_MUCH_SMALLER = 1.5
 
 
 def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:
@@ -19,8 +20,10 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
         why = "The report gives each layer's reason." if layers else "It has no float weights."
         yield f"Nothing in the model was quantized. {why}"
     speed = report.get("speed")
-    if speed and speed["speedup"] < _SLOWER and measured:
-        yield f"The model measured {1 / speed['speedup']:.2f}x slower than float on this machine."
+    if speed and speed["speedup"] < _FASTER and measured:
+        slower = speed["speedup"] < _SLOWER
+        change = f"{1 / speed['speedup']:.2f}x slower" if slower else "no faster"
+        yield f"The model measured {change} than float here: {_why_no_gain(report, speed)}."
     unfused = [x["name"] for x in layers if falls_back_to_float(x)]
     if unfused and measured:
         yield f"ONNX Runtime runs {len(unfused)} int8 layer(s) in float. The first is {unfused[0]}."
@@ -31,9 +34,19 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
             "Saved statistics hold no samples, so the accuracy guard and the rounding steps were "
             "skipped. Give --data too for the most accurate model."
         )
-    sqnr = report["quality"]["sqnr"] if "quality" in report else None
-    if sqnr is not None and sqnr < _POOR_SQNR and "language_model" not in report["quality"]:
-        yield f"The outputs are far from the float model's ({sqnr:.1f} dB). Check it on your task."
+    size = report["size"]
+    shrank = size["bytes"] * _MUCH_SMALLER <= size["reference_bytes"]
+    if not shrank and size.get("float_bytes", 0) and not all(map(is_float_layer, layers)):
+        yield f"The model is not much smaller: {float_summary(report)}."
+
+
+def _why_no_gain(report: Report, speed: Speed) -> str:
+    layers = report["layers"]
+    integer = sum(layer.get("integer_kernel", False) for layer in layers)
+    why = f"{integer} of {len(layers)} layers run on integer kernels"
+    if shares := speed.get("operators"):
+        why += ", and the time goes to " + ", ".join(f"{k} {v:.0%}" for k, v in shares.items())
+    return why
 
 
 def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:
@@ -47,7 +60,9 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
             "The gate is out of reach while any layer stays quantized, so --exclude will not help. "
             "Lower it."
         )
-    elif missed - too_costly or ((quality["sqnr"] or 0) < _GOOD_SQNR and not too_costly):
+    elif missed == {"strict"} and report["verdict"] == "unverified":
+        yield "Give more real samples, with --eval-data."
+    elif missed - too_costly or (report["verdict"] in ("degraded", "broken") and not too_costly):
         yield from _for_accuracy(report, outcome, config)
     if too_costly and any(layer["precision"] != INT8.name for layer in report["layers"]):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
@@ -74,7 +89,9 @@ def _for_accuracy(report: Report, outcome: Outcome, config: QuantizationSettings
         yield "For less error at the same speed, drop --effort fast."
     elif outcome.lacked_samples:
         yield "For less error, give --data: the steps that learn from samples were skipped."
-    elif noise and not report["gates"]:
-        yield "To trade speed for accuracy, set --min-sqnr DB, which raises the worst layers."
+    elif (
+        noise and not report["gates"] and "speed" in report and report["speed"]["speedup"] > _FASTER
+    ):
+        yield "To trade speed for accuracy, add --strict or --min-score PERCENT."
     if config.effort == "balanced" and noise:
         yield "--effort thorough adds gradient-based rounding, and takes a few times as long."

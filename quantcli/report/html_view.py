@@ -3,21 +3,23 @@
 import base64
 import hashlib
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from quantcli.config import Config
+from quantcli.evaluation.views import ShownSample, data_url
 from quantcli.record import Report, falls_back_to_float, is_float_layer
-from quantcli.report import json_view, tables, text, verdict
+from quantcli.report import json_view, summary, tables, text
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")
 _LAYERS_AT_FIRST = 20  # laying out thousands of rows takes a browser seconds
 
 
-def render(report: Report) -> str:
+def render(report: Report, samples: Sequence[ShownSample] = ()) -> str:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -40,8 +42,10 @@ def render(report: Report) -> str:
     after = [tables.shapes(report), tables.skipped(report), tables.kernels(report)]
     return environment.get_template("report.html").render(
         report=report,
+        samples=samples,
+        data_url=data_url,
         text=text,
-        verdict=verdict,
+        summary=summary,
         is_float=is_float_layer,
         falls_back_to_float=falls_back_to_float,
         tables_before=list(filter(None, before)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from quantcli.record import Report
-from quantcli.report import tables, verdict
+from quantcli.report import summary, tables
 from quantcli.report.tables import Column, Table
 from quantcli.report.text import printable, shorten
 
@@ -28,16 +28,18 @@ def render(report: Report) -> str:
 
 def _blocks(report: Report) -> Iterator[str]:
     mark = "" if not report.get("gates") else "✅ " if report["passed"] else "❌ "
-    yield f"### {mark}quantcli {report['command']}: {_prose(verdict.headline(report))}"
-    if notice := verdict.random_notice(report):
+    answer, headline = summary.answer(report), _prose(summary.headline(report))
+    yield f"### {mark}quantcli {report['command']}: {_prose(answer) if answer else headline}"
+    yield from [headline] if answer else []
+    if notice := summary.random_notice(report):
         yield f"> **{notice}**"
-    if figures := verdict.figures(report):
+    if figures := summary.figures(report):
         rows = [[label, f"**{value}**", _prose(detail)] for label, value, detail in figures]
         yield _grid([Column(""), Column("Result"), Column("Detail")], rows)
     if gates := report.get("gates"):
         yield "\n".join(
             f"- {'✅ passed' if gate['passed'] else '❌ **missed**'} "
-            + _prose(verdict.describe_gate(gate))
+            + _prose(summary.describe_gate(gate))
             for gate in gates
         )
     yield from _list("Warnings", report["warnings"])

@@ -3,12 +3,12 @@
 from quantcli.config import Config
 from quantcli.config.parts import QuantizationSettings
 from quantcli.evaluation.check import Check
-from quantcli.evaluation.gates import check_gates
 from quantcli.evaluation.layers import describe_layers
 from quantcli.planning.choices import unmatched_patterns
 from quantcli.record import Report, is_float_layer
 from quantcli.report import advice
 from quantcli.report.describe import describe_layer, describe_scaled_tensors, unseen_warnings
+from quantcli.report.measured import add_measured
 from quantcli.search.search import Outcome
 
 
@@ -43,12 +43,11 @@ def add_plan(
 
 
 def add_check(report: Report, outcome: Outcome, checked: Check, config: Config) -> None:
-    report["size"], report["kernels"] = checked.size, checked.kernels
-    if checked.quality:
-        report["quality"] = checked.quality
-    if checked.speed:
-        report["speed"] = checked.speed
-    report["gates"] = check_gates(config, checked.quality, checked.speed, checked.size)
-    report["passed"] = all(gate["passed"] for gate in report["gates"])
-    report["warnings"] += [*checked.warnings, *advice.warnings(report, outcome, config)]
-    report["advice"] = list(advice.advice(report, outcome, config))
+    add_measured(report, checked.evaluation.measured, config)
+    report["kernels"] = checked.kernels
+    report["warnings"] += [
+        *checked.evaluation.warnings,
+        *checked.warnings,
+        *advice.warnings(report, outcome, config),
+    ]
+    report["advice"] = [*advice.advice(report, outcome, config), *report["advice"]]

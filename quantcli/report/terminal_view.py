@@ -8,11 +8,12 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from quantcli.record import Report
-from quantcli.report import tables, verdict
+from quantcli.report import summary, tables
 from quantcli.report.tables import Table
 from quantcli.report.text import printable, shorten
 
 _MOST_ROWS = 8
+_COLOURS = {"good": "green", "degraded": "yellow", "broken": "red", "unverified": "yellow"}
 
 
 def render(report: Report, reports: Sequence[Path] = (), *, colour: bool = False) -> str:
@@ -29,14 +30,16 @@ def render(report: Report, reports: Sequence[Path] = (), *, colour: bool = False
 
 def _lines(report: Report, reports: Sequence[Path]) -> Iterator[Text]:
     """Everything is a `Text`, so that rich never reads a name as markup."""
-    yield Text(printable(verdict.headline(report)), "bold" if report["passed"] else "bold red")
-    figures = verdict.figures(report)
+    if answer := summary.answer(report):
+        yield Text(printable(answer), f"bold {_COLOURS[report['verdict']]}")
+    yield Text(printable(summary.headline(report)), "bold" if report["passed"] else "bold red")
+    figures = summary.figures(report)
     width = max((len(figure.value) for figure in figures), default=0)
     for label, value, detail in figures:
         yield _line(label, Text(value.ljust(width), "bold"), "  ", Text(printable(detail), "dim"))
     for gate in report.get("gates", []):
         outcome = Text("passed", "green") if gate["passed"] else Text("MISSED", "bold red")
-        yield _line("Gate", outcome, " ", printable(verdict.describe_gate(gate)))
+        yield _line("Gate", outcome, " ", printable(summary.describe_gate(gate)))
     for advice in report.get("advice", []):
         yield _line("Try", printable(advice))
     if reports:

@@ -31,6 +31,11 @@ def percent(value: float | None) -> str:
     return number(value, ".2f", "%")
 
 
+def score(value: float | None) -> str:
+    """Rounded down, so that nothing short of 100 or of a threshold reads as reaching it."""
+    return "n/a" if value is None else f"{math.floor(value * 100 + 1e-6) / 100:g}%"
+
+
 def milliseconds(value: float) -> str:
     return number(value, ",.0f" if value >= 100 else ".3g", " ms")
 

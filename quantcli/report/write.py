@@ -1,12 +1,12 @@
 """Choose the report files of a run, and write them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 
 from quantcli.config import Config
 from quantcli.errors import InputError
-from quantcli.files import atomic_write
+from quantcli.files import atomic_write, fitted_name
 from quantcli.record import Report
 
 # Each module has `render(report) -> str`, and is imported only when its view is asked for.
@@ -21,13 +21,15 @@ def report_paths(config: Config, output: Path | None, command: str) -> list[Path
         _view(path)
     if paths or output is None:
         return paths
-    stem = f"{output.stem}.{_DEFAULT_NAMES.get(command, 'report')}"
-    return [output.parent / f"{stem}{suffix}" for suffix in (".json", ".html")]
+    kind = _DEFAULT_NAMES.get(command, "report")
+    return [output.parent / fitted_name(output.stem, f".{kind}.{end}") for end in ("json", "html")]
 
 
-def write_reports(report: Report, paths: Iterable[Path]) -> None:
+def write_reports(report: Report, paths: Iterable[Path], samples: Sequence[object] = ()) -> None:
+    """`samples` are the user's data, so they go in the HTML alone and never in the record."""
     for path in paths:
-        text = import_module(f"quantcli.report.{_view(path)}").render(report)
+        render = import_module(f"quantcli.report.{_view(path)}").render
+        text = render(report, samples) if _view(path) == "html_view" else render(report)
         with atomic_write(path) as file:
             file.write(text.encode("utf-8", "backslashreplace"))
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from quantcli.config.parts import GateSettings, QuantizationSettings
 from quantcli.graph.layers import Layer
-from quantcli.numerics.formats import FLOAT32, FORMATS, INT4, INT8_WEIGHTS
+from quantcli.numerics.formats import FLOAT32, INT4, INT8_WEIGHTS
 from quantcli.progress import Progress
+from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement
 from quantcli.search.moves import (
     Move,
@@ -21,9 +21,6 @@ from quantcli.search.moves import (
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
 
-_AIM = 33.0  # dB. Below it, moves that cost little are taken.
-_FLOOR = 21.0  # dB. Below it, moves are taken whatever they cost. A gate replaces it.
-_MARGIN = 1.0  # dB, since the verdict is taken on other batches
 # What cheap upgrades may add in all, as shares of the model's time and size.
 _TIME, _SIZE, _INT4_SIZE = 0.02, 0.012, 0.12
 _SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model may grow by
@@ -34,36 +31,6 @@ _WORTH_A_PROBE, _LEAST_GAIN = 0.04, 0.001  # of the noise
 class Trial(NamedTuple):
     recipe: Recipe
     judgement: Judgement
-
-
-class Goal:
-    def __init__(self, config: QuantizationSettings, gates: GateSettings) -> None:
-        self._has_floor = config.effective_mode != "weights"
-        # Whoever asks for integers everywhere, or for an exact format, gets just that.
-        self._insists = config.placement == "all" or not FORMATS[config.precision].tunable
-        self.size_budget = _INT4_SIZE if FORMATS[config.precision].bits < 8 else None
-        limits = gates.min_sqnr, gates.min_agreement, gates.min_metric
-        named = zip(("sqnr", "agreement", "metric"), limits, strict=True)
-        self._gates = {name: limit for name, limit in named if limit is not None}
-        self.is_gate = bool(self._gates)
-        self.label = ", ".join(f"--min-{name}" for name in self._gates) or f"{_FLOOR:g} dB"
-
-    def wants_cheap_upgrades(self, judgement: Judgement) -> bool:
-        return judgement.score is not None and judgement.score < _AIM and not self._insists
-
-    def is_met(self, judgement: Judgement) -> bool:
-        """What cannot be measured counts as met: the verdict says what is wrong with it."""
-        if not self.is_gate:
-            return not self._has_floor or judgement.score is None or judgement.score >= _FLOOR
-        quality = judgement.quality
-        values = {
-            "sqnr": None if quality["sqnr"] is None else quality["sqnr"] - _MARGIN,
-            "agreement": quality["agreement"],
-            "metric": quality.get("metric"),
-        }
-        return all(
-            (value := values[name]) is None or value >= limit for name, limit in self._gates.items()
-        )
 
 
 class Allocation(NamedTuple):
@@ -154,7 +121,7 @@ def cheap_upgrades(
     """Take the moves that remove much of the noise for little time and size."""
     choices, size = recipe.plan.layers, weight_bytes(recipe)
     room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE))
-    room = size * goal.size_budget if goal.size_budget else room
+    room = size * _INT4_SIZE if goal.few_bits else room
     noises = {
         x: analyzer.noise(x, choices[x.key]) for x in analyzer.layers if analyzer.was_ranked(x)
     }

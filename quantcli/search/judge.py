@@ -1,90 +1,85 @@
-"""Score a candidate by the model's outputs, on batches that no weight was fitted to."""
+"""Score a candidate in its task, on batches that no weight was fitted to."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from quantcli.calibration.expose import expose
 from quantcli.data.spill import SpilledBatch
-from quantcli.evaluation.error import Comparison, Metric
-from quantcli.evaluation.tally import decibels
+from quantcli.evaluation.error import Comparison, Criteria, score_by
+from quantcli.evaluation.tasks.tensor import Tensor
+from quantcli.evaluation.verdict import objections
+from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import name_of
 from quantcli.record import Quality
 from quantcli.runtimes import Runtime
 
-_KL_AT_ZERO_DB = 10.0  # so that a language model's score reads like an SQNR
-_LEAST_PROBABILITY = 1e-7
+_METRIC_SHORTFALL = 0.01  # of the float model's own score, that a good model may lose
 
 
 @dataclass(frozen=True)
 class Judgement:
     quality: Quality
-    noise: float | None  # comparable between candidates, and about a sum over layers
-
-    @property
-    def score(self) -> float | None:
-        return _score(self.quality)
+    loss: float | None  # comparable between candidates, and about a sum over layers
+    score: float | None  # the task's, as it is expected to be on other batches
+    sound: bool  # the outputs that the task does not read, and the user's metric, are near enough
 
     def is_worse_than(self, other: "Judgement") -> bool:
-        if self.noise is None or other.noise is None:
-            by_metric = self.quality.get("metric", 0) < other.quality.get("metric", 0)
-            return other.noise is not None or by_metric
-        return self.noise > other.noise
+        if self.loss is None or other.loss is None:
+            return other.loss is not None
+        return self.loss > other.loss
 
 
 class Judge:
     def __init__(
-        self,
-        model: ir.Model,
-        batches: Sequence[SpilledBatch],
-        runtime: Runtime,
-        metric: Metric | None = None,
+        self, model: ir.Model, batches: Sequence[SpilledBatch], runtime: Runtime, criteria: Criteria
     ) -> None:
-        self.batches, self.runtime, self._metric = batches, runtime, metric
-        session = runtime.open(model)
-        self._wanted: list[SpilledBatch] = []
-        self._distributions = set(map(name_of, model.graph.outputs))
-        for batch in batches:
-            outputs = session.run(batch.load())
-            self._wanted.append(SpilledBatch(outputs))
-            self._distributions &= {k for k, v in outputs.items() if _is_distribution(v)}
+        """`model` is the prepared one, whose inner tensors have the candidates' names."""
+        self.batches, self.runtime, self.task = batches, runtime, criteria.task.on_scores(model)
+        self._ports = {name_of(value) for value in model.graph.outputs}
+        self._criteria, self._metric = (
+            replace(criteria, task=self.task, metric=None),
+            criteria.metric,
+        )
+        session = runtime.open(self.as_judged(model))
+        self._wanted = [SpilledBatch(session.run(batch.load())) for batch in batches]
+        self._metric_weight: float | None = None
+
+    def as_judged(self, model: ir.Model) -> ir.Model:
+        """With fixed draws, and with the scores behind an ArgMax among its outputs."""
+        inner = set(self.task.outputs) - self._ports
+        return with_fixed_draws(expose(model, inner)[0] if inner else model)
 
     def of(self, model: ir.Model) -> Judgement:
-        session = self.runtime.open(model)
+        session = self.runtime.open(self.as_judged(model))
         return self.of_outputs(session.run(batch.load()) for batch in self.batches)
 
     def of_outputs(self, outputs: Iterable[Mapping[str, Any]]) -> Judgement:
         """`outputs` belong to the first batches."""
-        plain = Comparison(self._metric)
-        # The error of probabilities lies in a few close calls. That of their logs is steadier.
-        steady = Comparison(language_model=False) if self._distributions else plain
-        for spilled, wanted, found in zip(self.batches, self._wanted, outputs, strict=False):
-            batch, reference = spilled.load(), wanted.load()
-            plain.add(batch, reference, found)
-            if steady is not plain:
-                steady.add(batch, self._as_logs(reference), self._as_logs(found))
-        score = _score(steady.quality())
-        return Judgement(plain.quality(), None if score is None else 10 ** (-score / 10))
+        comparison, metrics = Comparison(self._criteria), []
+        for spilled, reference, found in zip(self.batches, self._wanted, outputs, strict=False):
+            batch, wanted = spilled.load(), reference.load()
+            comparison.add(batch, wanted, found)
+            if self._metric:
+                ports = [{name: side[name] for name in self._ports} for side in (wanted, found)]
+                metrics.append([score_by(self._metric, batch, ports[0], side) for side in ports])
+        quality, loss, rate = comparison.quality(), comparison.loss(), comparison.error_rate()
+        score = rate.score if rate else None
+        if rate and not isinstance(self.task, Tensor):
+            score = self.task.expected_score(comparison.scored)
+        sound = not any(objections(comparison))
+        if metrics:
+            best, quality["metric"] = np.mean(metrics, 0).tolist()
+            shortfall = max(best - quality["metric"], 0)
+            loss = self._with_metric(loss, shortfall)
+            sound = sound and (not best or shortfall <= _METRIC_SHORTFALL * abs(best))
+        return Judgement(quality, loss, score, sound)
 
-    def _as_logs(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: np.log(np.maximum(value, _LEAST_PROBABILITY, dtype=np.float32))
-            if name in self._distributions
-            else value
-            for name, value in outputs.items()
-        }
-
-
-def _score(quality: Quality) -> float | None:
-    """In dB. Most of a language model's logits matter to no token, so it goes by KL divergence."""
-    if language := quality.get("language_model"):
-        return decibels(_KL_AT_ZERO_DB, max(language["kl_divergence"], 0))
-    return quality["sqnr"]
-
-
-def _is_distribution(output: Any) -> bool:
-    if not isinstance(output, np.ndarray) or output.dtype.kind != "f" or output.ndim < 2:
-        return False
-    return bool((output >= 0).all()) and np.allclose(output.sum(-1, np.float32), 1, atol=1e-2)
+    def _with_metric(self, loss: float | None, shortfall: float) -> float:
+        """The metric's units are unknown, so its first shortfall weighs as much as the loss did."""
+        if shortfall and self._metric_weight is None:
+            self._metric_weight = (loss or 1) / shortfall
+        return (loss or 0) + (self._metric_weight or 0) * shortfall

@@ -9,7 +9,8 @@ from quantcli.graph.layers import shared_weights
 from quantcli.planning.planner import Planner
 from quantcli.progress import Progress
 from quantcli.record import Step, StepOutcome
-from quantcli.search.allocator import Goal, Trial, allocate
+from quantcli.search.allocator import Trial, allocate
+from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
@@ -36,8 +37,9 @@ class Search:
         study: Study,
         judge: Judge,
         progress: Progress,
+        fits: bool = True,  # or else the batches only stand in for data, and steer just the guard
     ) -> None:
-        self._config, self._goal = config, goal
+        self._config, self._goal, self._fits = config, goal, fits
         self._study, self._judge, self._progress = study, judge, progress
         self._steps: list[Step] = []
         self._undone: list[tuple[Algorithm, Recipe]] = []  # with what each was tried on
@@ -46,7 +48,7 @@ class Search:
         rounder = Rounder(self._study.samples, shared_weights(planner.layers), self._config.seed)
         start = self._trial(Recipe(planner, rounder), "Rounding")
         self._record("nearest rounding", "kept", "the starting point", start.judgement)
-        if any(is_tunable(start.recipe, layer) for layer in planner.layers):
+        if self._fits and any(is_tunable(start.recipe, layer) for layer in planner.layers):
             start = self._improve(start)
         if not self._wanted("guard"):
             return Outcome(start.recipe, self._steps)
@@ -118,9 +120,9 @@ class Search:
 
 
 def _unmasks(before: Judgement, after: Judgement) -> bool:
-    if before.noise is None or after.noise is None:
+    if before.loss is None or after.loss is None:
         return False
-    return after.noise < (1 - _MASKING) * before.noise
+    return after.loss < (1 - _MASKING) * before.loss
 
 
 def without_samples(recipe: Recipe, config: QuantizationSettings) -> Outcome:

@@ -15,6 +15,7 @@ from quantcli.numerics.formats import FLOAT32
 from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
 from quantcli.runtimes import Session
+from quantcli.runtimes.blas import matmul
 from quantcli.search.judge import Judge, Judgement
 from quantcli.search.recipe import Recipe
 
@@ -34,8 +35,9 @@ class SensitivityAnalyzer:
         planner = recipe.planner
         self.layers = [x for x in planner.layers if recipe.plan.layers[x.key].format is not FLOAT32]
         self._measured: dict[tuple[str, Choice], Judgement] = {}
-        counts = [len(list(layers_of(node))) for node in planner.model.graph]
-        self._segments = split(planner.model, counts, math.ceil(sum(counts) / _SEGMENTS))
+        model = judge.as_judged(planner.model)
+        counts = [len(list(layers_of(node))) for node in model.graph]
+        self._segments = split(model, counts, math.ceil(sum(counts) / _SEGMENTS))
         self._places = {
             layer.key: index
             for index, s in enumerate(self._segments)
@@ -71,7 +73,7 @@ class SensitivityAnalyzer:
 
     def noise(self, layer: Layer, choice: Choice) -> float:
         """In the outputs; where those cannot be compared, in the layer's own."""
-        found = self._probe(layer, choice).noise
+        found = self._probe(layer, choice).loss
         return min(self._own_noise(layer, choice), 1) if found is None else found
 
     def _affordable_batches(self, steers: bool) -> int:
@@ -121,9 +123,9 @@ class SensitivityAnalyzer:
         scale = self._recipe.plan.scales.get(name_of(layer.input or layer.node))
         affine = scale.affine if scale and choice.format.static else None
         rows = rounder.samples.rows(layer, _ROWS)
-        wanted = (rows @ layer.matrix()).astype(np.float64)
+        wanted = matmul(rows, layer.matrix()).astype(np.float64)
         seen = affine.round_trip(rows) if affine else rows
-        found = seen @ rounder.weight(layer, choice, affine).values()
+        found = matmul(seen, rounder.weight(layer, choice, affine).values())
         return float(np.square(found - wanted).sum() / max(np.square(wanted).sum(), 1e-300))
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from quantcli.calibration.samples import Samples, sample_patches, window_of
 from quantcli.graph.layers import find_layers
+from quantcli.graph.signature import Signature
 from tests.graphs import build, prepared, session, weight
 
 CONVOLUTIONS = [
@@ -38,7 +39,7 @@ def convolution(attributes, shape):
 def sampled(layers, arrays, batch=None, limit=1e9, seed=0):
     samples = Samples(layers, len(arrays), limit, seed)
     for array in arrays:
-        samples.begin(batch or {})
+        samples.begin(Signature().padding(batch or {}))
         samples("x", array)
     return samples
 

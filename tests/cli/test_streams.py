@@ -7,7 +7,7 @@ import pytest
 from quantcli.cli.bars import LogLines
 from tests.report.documents import valid_report
 
-COMPARE = "compare model.onnx noisy.onnx --data calib"
+COMPARE = "compare model.onnx model.onnx --data calib"
 STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -37,7 +37,7 @@ def test_a_terminal_gets_what_it_asks_for(terminal, monkeypatch, variable, colou
     monkeypatch.setenv(*variable.split("="))
     _, out, err = terminal(COMPARE)
     assert [bool(STYLE.search(text)) for text in (out, err)] == [colour, colour]
-    assert ("Comparing" in err) == bars
+    assert ("Measuring" in err) == bars
 
 
 def test_quiet_prints_nothing_when_all_is_well(terminal):

@@ -4,8 +4,8 @@ import pytest
 from quantcli.data.split import DataSplit
 
 
-def share_out(numbers, limit=1e9, sets_aside=True):
-    data_split, buffer = DataSplit(sets_aside, limit), np.zeros(4096, np.float32)
+def share_out(numbers, limit=1e9, samples=16):
+    data_split, buffer = DataSplit(samples, limit), np.zeros(4096, np.float32)
 
     def batches():
         for number in numbers:
@@ -20,7 +20,7 @@ def share_out(numbers, limit=1e9, sets_aside=True):
     return sorted(calibrated), aside, kept
 
 
-@pytest.mark.parametrize(("total", "aside"), [(1, 0), (4, 0), (5, 1), (39, 3), (200, 16)])
+@pytest.mark.parametrize(("total", "aside"), [(1, 0), (4, 0), (5, 1), (39, 9), (200, 16)])
 def test_every_batch_either_calibrates_or_is_set_aside(total, aside):
     calibrated, held, kept = share_out(range(total))
     assert len(held) == aside
@@ -38,4 +38,4 @@ def test_kept_batches_stay_under_the_limit():
 
 
 def test_nothing_is_set_aside_when_the_verdict_has_its_own_data():
-    assert share_out(range(20), sets_aside=False)[:2] == (list(range(20)), [])
+    assert share_out(range(20), samples=0)[:2] == (list(range(20)), [])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Comparison
+from quantcli.evaluation.error import Comparison, Criteria
 
 
 def normal(*shape, seed=0):
@@ -13,7 +13,7 @@ def normal(*shape, seed=0):
 
 def judge(*pairs, batch=None, metric=None):
     """Each pair is one batch: two dictionaries of outputs, or two values of the output "y"."""
-    comparison = Comparison(metric)
+    comparison = Comparison(Criteria(metric=metric))
     for pair in pairs:
         comparison.add(batch or {}, *(o if isinstance(o, dict) else {"y": o} for o in pair))
     quality = comparison.quality()
@@ -33,11 +33,12 @@ def test_streamed_figures_equal_those_of_all_the_data(shape, scale):
     found = wanted + normal(*shape, seed=1) * (0.3 * scale)
     error = judge((wanted[:1], found[:1]), (wanted[1:], found[1:]))["outputs"]["y"]
     a, b = wanted.ravel().astype(float), found.ravel().astype(float)
+    agreed = np.mean(wanted.argmax(-1) == found.argmax(-1))
     assert error == {
         "sqnr": pytest.approx(sqnr(wanted, found)),
         "cosine": pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b)),
         "max_error": pytest.approx(np.abs(a - b).max(), abs=0),
-        "agreement": pytest.approx(100 * np.mean(wanted.argmax(-1) == found.argmax(-1))),
+        "agreement": pytest.approx(100 * agreed) if len(shape) < 4 else None,
     }
 
 

@@ -26,10 +26,17 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.mark.parametrize(("ms", "runs"), [(1000, 3), (25, 10), (0.5, 200)])
+@pytest.mark.parametrize(("ms", "runs"), [(1000, 9), (25, 10), (0.5, 200)])
 def test_cheaper_models_get_more_pairs_and_the_first_is_not_counted(clock, ms, runs):
     speed = latency.measure_speed(clock.session(3 * ms), clock.session(ms), [{"size": 1}])
-    assert speed == {"speedup": 3, "reference_ms": 3 * ms, "ms": ms, "runs": runs}
+    assert speed == {
+        "speedup": 3,
+        "reference_ms": 3 * ms,
+        "ms": ms,
+        "runs": runs,
+        "low": 3,
+        "high": 3,
+    }
 
 
 def test_sessions_take_turns_on_the_same_batch(clock):
@@ -42,3 +49,8 @@ def test_sessions_take_turns_on_the_same_batch(clock):
 def test_spread_is_noise_and_not_batch_size():
     assert latency.spread(np.array([1.0, 10.0] * 4), batches=2) == 0
     assert latency.spread(np.array([8.0, 9, 10, 11, 12]), batches=1) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("count", "wanted"), [(9, (2, 8)), (20, (6, 15)), (100, (40, 61))])
+def test_the_medians_interval_has_the_tabled_ranks(count, wanted):
+    assert latency.median_interval(np.arange(count, 0, -1)) == wanted

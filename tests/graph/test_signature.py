@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quantcli.graph.signature import padding_mask, without_padding
+from quantcli.graph.signature import Signature, without_padding
 
 MASK = np.array([[1, 1, 0], [1, 0, 0]])
 
@@ -14,10 +14,11 @@ MASK = np.array([[1, 1, 0], [1, 0, 0]])
         ({"attention_mask": np.ones((2, 3))}, None),
         ({"mask": MASK * -1e4}, None),
         ({"padding_mask": MASK}, None),
+        ({"encoder_attention_mask": MASK, "input_ids": MASK}, None),
     ],
 )
 def test_which_input_is_a_mask(batch, wanted):
-    np.testing.assert_array_equal(padding_mask(batch), wanted)
+    np.testing.assert_array_equal(Signature().padding(batch).real("y"), wanted)
 
 
 @pytest.mark.parametrize(

@@ -57,9 +57,9 @@ def test_the_verdict_is_taken_on_batches_that_set_no_range():
     data = batches(network(), 20)
     result = on_integers(network(), data)
     counts = result.report["data"]
-    assert (counts["calibration_batches"], counts["evaluation_batches"]) == (18, 2)
+    assert (counts["calibration_batches"], counts["evaluation_batches"]) == (16, 4)
     assert counts["evaluation_source"] == "set-aside"
-    assert result.report["tensors"]["x"]["batches"] == 18
+    assert result.report["tensors"]["x"]["batches"] == 16
 
 
 def test_with_too_little_data_the_report_says_that_it_was_reused():
@@ -144,7 +144,9 @@ def test_a_model_that_measures_slower_is_warned_of(tmp_path, monkeypatch):
     monkeypatch.setattr("quantcli.evaluation.check.measure_speed", lambda *_: speed)
     config = quantcli.Config(effort="fast", min_speedup=1)
     report = quantcli.quantize(saved(network()), batches(network()), tmp_path / "q.onnx", config)
-    assert "The model measured 2.00x slower than float on this machine." in report["warnings"]
+    (warning,) = (text for text in report["warnings"] if "2.00x slower than float" in text)
+    assert "layers run on integer kernels, and the time goes to" in warning
+    assert not any("trade speed" in text for text in report["advice"])
     assert not report["passed"] and report["output"] is None
 
 

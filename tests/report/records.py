@@ -56,6 +56,20 @@ def quantization(names=None, **parts):
         tensors={f"{name}_in": _tensor((i + 1) / len(names)) for i, name in enumerate(names)},
         layers=[_layer(name, i, 60 - 35 * (i + 1) / len(names)) for i, name in enumerate(names)],
         steps=[{"name": "equalization", "outcome": "kept", "detail": "3 pairs", "sqnr": 23.0}],
+        verdict="good",
+        task={
+            "name": "classification",
+            "measure": "same top-1",
+            "score": 99.5,
+            "low": 97.2,
+            "high": 99.99,
+            "samples": 200,
+            "basis": "it ends in a Softmax",
+            "good": 98,
+            "broken": 80,
+            "details": {},
+            "caveats": [],
+        },
         quality={"sqnr": 24.5, "agreement": 99.5, "outputs": {"y": error}, "not_compared": {}},
         speed={"speedup": 2.5, "reference_ms": 10.0, "ms": 4.0, "runs": 40},
         size={"reference_bytes": 8_000_000, "bytes": 2_000_000},
@@ -77,6 +91,7 @@ def hostile(name, command="quantize"):
     whole["quality"]["outputs"] = {name: whole["quality"]["outputs"]["y"]}
     whole["quality"]["not_compared"] = {name: name}
     whole["kernels"] = {name: 1}
+    whole["task"] |= {"basis": name, "caveats": [name]}
     whole["settings"]["exclude"] = [name]
     return whole
 

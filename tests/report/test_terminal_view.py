@@ -9,7 +9,8 @@ from tests.report.records import HOSTILE_NAMES, gate, hostile, quantization
 def test_a_good_run_is_a_short_summary():
     summary = render(quantization())
     assert len(summary.splitlines()) <= 12
-    for fact in ("4.00x smaller", "2.50x faster", "24.5 dB", "99.50%", "4 of 5 layers"):
+    assert summary.startswith("Good: 99.5% same top-1 (97.2% to 99.99% on 200 samples)\n")
+    for fact in ("4.00x smaller", "2.50x faster", "24.5 dB", "4 of 5 layers"):
         assert fact in summary
 
 

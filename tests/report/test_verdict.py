@@ -1,6 +1,6 @@
 import pytest
 
-from quantcli.report import verdict
+from quantcli.report import summary
 from tests.report.records import gate, quantization
 
 MISSED = {"passed": False, "gates": [gate(12)]}
@@ -17,23 +17,23 @@ MISSED = {"passed": False, "gates": [gate(12)]}
     ],
 )
 def test_headline(parts, headline):
-    assert verdict.headline(quantization(**parts)) == headline
+    assert summary.headline(quantization(**parts)) == headline
 
 
 @pytest.mark.parametrize(
     ("after", "change"), [(250, "4.00x smaller"), (1001, "unchanged"), (2000, "2.00x larger")]
 )
 def test_a_loss_is_not_called_a_gain(after, change):
-    size = verdict.figures(quantization(size={"reference_bytes": 1000, "bytes": after}))[0]
+    size = summary.figures(quantization(size={"reference_bytes": 1000, "bytes": after}))[0]
     assert (size.label, size.value) == ("Size", change)
 
 
 def test_a_near_miss_does_not_read_as_a_tie():
-    assert verdict.describe_gate(gate(19.99996)) == "--min-sqnr 20: measured 19.99996 dB"
+    assert summary.describe_gate(gate(19.99996)) == "--min-sqnr 20: measured 19.99996 dB"
 
 
 def test_ranges_from_random_data_are_flagged():
     report = quantization()
-    assert verdict.random_notice(report) is None
+    assert summary.random_notice(report) is None
     report["data"]["random"] = True
-    assert "RANDOM DATA" in verdict.random_notice(report)
+    assert "RANDOM DATA" in summary.random_notice(report)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from quantcli import Config
@@ -10,12 +9,16 @@ from quantcli.calibration.observe import Observe
 from quantcli.calibration.watched import watched_tensors
 from quantcli.data.spill import SpilledBatch
 from quantcli.data.split import numbered
+from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.tasks.classification import Classification
+from quantcli.evaluation.tasks.tensor import Tensor
 from quantcli.graph.layers import find_layers
 from quantcli.planning.choices import left_alone
 from quantcli.planning.planner import Planner
 from quantcli.progress import silent
 from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.search.allocator import Goal, Trial, allocate
+from quantcli.search.allocator import Trial, allocate
+from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
@@ -31,22 +34,21 @@ def scaled(factor, last="Identity"):
 
 
 def judge_of(model, data):
-    return Judge(prepared(model), [SpilledBatch(batch) for batch in data], RUNTIME)
+    return Judge(prepared(model), [SpilledBatch(batch) for batch in data], RUNTIME, Criteria())
 
 
 def test_the_judge_gives_noise_over_signal():
     judge = judge_of(scaled(1.0), batches(scaled(1.0)))
     near, far = (judge.of(prepared(scaled(factor))) for factor in (1.01, 1.1))
-    assert (near.noise, far.noise) == pytest.approx((1e-4, 1e-2), rel=1e-3)
+    assert (near.loss, far.loss) == pytest.approx((1e-4, 1e-2), rel=0.05)
     assert far.is_worse_than(near) and not near.is_worse_than(far)
 
 
-def test_the_judge_takes_probabilities_by_their_logarithms():
-    model, other = scaled(1.0, "Softmax"), scaled(1.1, "Softmax")
-    data = batches(model)
-    wanted, found = (np.log(run(m, data)) for m in (model, other))
-    noise = judge_of(model, data).of(prepared(other)).noise
-    assert -10 * np.log10(noise) == pytest.approx(sqnr(wanted, found), abs=0.01)
+def test_the_judge_takes_probabilities_by_their_logits():
+    model, task = scaled(1.0, "Softmax"), Classification(("y",), "", probabilities=True)
+    data = list(map(SpilledBatch, batches(model)))
+    judge = Judge(prepared(model), data, RUNTIME, Criteria(task))
+    assert judge.of(prepared(scaled(1.1, "Softmax"))).loss == pytest.approx(0.01, rel=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +77,7 @@ def test_the_allocator_raises_what_the_gate_needs(ranked, gate, raised):
     recipe, judge, analyzer, data = ranked
     config = Config(placement="all", min_sqnr=gate)
     start = Trial(recipe, judge.of(recipe.build()))
-    allocation = allocate(start, Goal(config, config), judge, analyzer, silent)
+    allocation = allocate(start, Goal(config, config, Tensor()), judge, analyzer, silent)
     assert set(allocation.trial.recipe.moves) == raised and not allocation.out_of_reach
     written = as_proto(allocation.trial.recipe.build())
     assert sqnr(run(fragile(), data), run(written, data)) > config.min_sqnr
@@ -84,4 +86,4 @@ def test_the_allocator_raises_what_the_gate_needs(ranked, gate, raised):
 def test_the_allocator_says_when_a_gate_is_out_of_reach(ranked):
     recipe, judge, analyzer, _ = ranked
     config, start = Config(min_sqnr=150), Trial(recipe, judge.of(recipe.build()))
-    assert allocate(start, Goal(config, config), judge, analyzer, silent).out_of_reach
+    assert allocate(start, Goal(config, config, Tensor()), judge, analyzer, silent).out_of_reach

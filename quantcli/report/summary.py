@@ -1,5 +1,6 @@
 """The few lines that every view opens with."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,13 +19,42 @@ _EVALUATED_ON = {
     "calibration": "reused for the verdict (too few to set any aside)",
     "data": "for the verdict",
 }
-_GATE_UNITS = {"min-sqnr": " dB", "min-agreement": "%", "min-speedup": "x", "max-size": " MB"}
+_NOTABLE_CLEANUP, _NOTABLE_FLOATS = 1.1, 0.1  # a speedup, and a share of the size
+_GATE_UNITS = {
+    "min-score": "%",
+    "min-sqnr": " dB",
+    "min-agreement": "%",
+    "min-speedup": "x",
+    "max-size": " MB",
+}
 
 
 class Figure(NamedTuple):
     label: str
     value: str
     detail: str
+
+
+def answer(report: Report) -> str | None:
+    """The first line, of a run that judged a model."""
+    if "task" not in report:
+        return None
+    task, found = report["task"], []
+    if task["score"] is not None:
+        samples = text.counted(task["samples"] or 0, "sample")
+        interval = f"{text.score(task['low'])} to {text.score(task['high'])} on {samples}"
+        found.append(f"{text.score(task['score'])} {task['measure']} ({interval})")
+    return f"{report['verdict'].capitalize()}: {'; '.join([*found, *task['caveats']])}"
+
+
+def float_summary(report: Report) -> str:
+    """How much is still stored in float, and the reason that covers most of it."""
+    left = report["size"].get("float_bytes", 0)
+    reasons = Counter[str]()
+    for layer in {x["weight"]: x for x in report["layers"] if is_float_layer(x)}.values():
+        reasons[re.sub(r" \(.*\)| of '.*'", "", layer["reason"])] += 4 * layer["parameters"]
+    reasons["in constants that are no layer's weight"] = left - reasons.total()
+    return f"{text.size(left)} stays in float ({reasons.most_common(1)[0][0]})"
 
 
 def headline(report: Report) -> str:
@@ -64,15 +94,24 @@ def random_notice(report: Report) -> str | None:
 
 
 def describe_gate(gate: Gate) -> str:
-    unit = _GATE_UNITS.get(gate["name"], "")
+    if gate["name"] == "strict":
+        return f"--strict: {gate['detail']}"
+    unit, detail = _GATE_UNITS.get(gate["name"], ""), gate.get("detail")
     # Show enough digits that a near miss does not read as a tie.
     digits = next((n for n in range(4, 17) if _differ(gate["value"], gate["limit"], n)), 4)
     value = text.number(gate["value"], f".{digits}g", unit)
-    return f"--{gate['name']} {gate['limit']:.10g}: measured {value}"
+    return f"--{gate['name']} {gate['limit']:.10g}: measured {value}" + (
+        f"; {detail}" if detail else ""
+    )
 
 
 def figures(report: Report) -> list[Figure]:
     found = [*_contents(report), *_size_and_speed(report)]
+    if task := report.get("task"):
+        details = [f"{name} {value:.4g}" for name, value in task["details"].items()]
+        found.insert(
+            0, Figure("Task", task["name"], "; ".join([f"because {task['basis']}", *details]))
+        )
     if "quality" in report:
         found += _quality(report["quality"])
     if report.get("layers"):
@@ -108,13 +147,20 @@ def _size_and_speed(report: Report) -> Iterator[Figure]:
     if size := report.get("size"):
         before, after = size["reference_bytes"], size["bytes"]
         change = _change(max(before, 1) / max(after, 1), "smaller", "larger")
-        yield Figure("Size", change, f"{text.size(before)} to {text.size(after)}")
+        detail = f"{text.size(before)} to {text.size(after)}"
+        if size.get("float_bytes", 0) > _NOTABLE_FLOATS * after:
+            detail += f"; {float_summary(report)}"
+        yield Figure("Size", change, detail)
     if speed := report.get("speed"):
         change = _change(speed["speedup"], "faster", "slower")
         times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
         filler = "" if "quality" in report else " on random inputs"
         runs = text.counted(speed["runs"], "run")
-        yield Figure("Speed", change, f"{times}, median of {runs}{filler}")
+        interval = f" ({speed['low']:.2f}x to {speed['high']:.2f}x)" if "low" in speed else ""
+        detail = f"{times}, median of {runs}{filler}{interval}"
+        if (cleanup := speed.get("cleanup", 1)) >= _NOTABLE_CLEANUP:
+            detail += f"; {cleanup:.2f}x comes from cleaning the graph, not from quantizing"
+        yield Figure("Speed", change, detail)
 
 
 def _change(ratio: float, better: str, worse: str) -> str:
@@ -124,12 +170,11 @@ def _change(ratio: float, better: str, worse: str) -> str:
 
 def _quality(quality: Quality) -> Iterator[Figure]:
     if outputs := quality["outputs"]:
-        name, worst = min(outputs.items(), key=lambda item: item[1]["sqnr"])
+        # The output that gave the overall figure: a cache or a class number may score lower.
+        name, worst = min(outputs.items(), key=lambda item: item[1]["sqnr"] != quality["sqnr"])
         where = f"{'worst output' if len(outputs) > 1 else 'output'} {text.shorten(name, 60)}"
         cosine = text.number(worst["cosine"], ".5f")
         yield Figure("SQNR", text.decibels(quality["sqnr"]), f"{where}, cosine {cosine}")
-    if quality["agreement"] is not None:
-        yield Figure("Agreement", text.percent(quality["agreement"]), "same top-1 as the reference")
     if "accuracy" in quality and "reference_accuracy" in quality:
         new, old = quality["accuracy"], quality["reference_accuracy"]
         detail = f"top-1, from {text.percent(old['top1'])}"

@@ -1,0 +1,70 @@
+"""Give random operators fixed draws, so that two models differ only by their quantization."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from quantcli.graph.edit import Editor
+from quantcli.graph.operators import Trait, has
+from quantcli.graph.prepare.opset import opset_of
+
+_DRAWS = 65521  # a prime, so that the draws do not repeat along any axis
+_RANGE_OPSET = 11
+
+
+def is_random(model: ir.Model) -> bool:
+    return any(_random_nodes(model))
+
+
+def with_fixed_draws(model: ir.Model) -> ir.Model:
+    """A copy that gives the same outputs on every run, or the model itself if it already does."""
+    if not is_random(model):
+        return model
+    model = model.clone()
+    InlinePass()(model)
+    editor = Editor(model)
+    for node in list(_random_nodes(model)):
+        if node.op_type.startswith("Random") and opset_of(model) >= _RANGE_OPSET:
+            _look_up_draws(editor, node)
+        else:  # a seed repeats the draws of each session, though not those of each run
+            seed = (
+                ir.AttrInt64("seed", 0) if node.op_type == "Dropout" else ir.AttrFloat32("seed", 0)
+            )
+            node.attributes.add(seed)
+    return model
+
+
+def _random_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        for node in graph.all_nodes():
+            only_trains = node.op_type == "Dropout" and not any(node.inputs[2:])
+            if has(node, Trait.RANDOM) and not only_trains:
+                yield node
+
+
+def _look_up_draws(editor: Editor, node: ir.Node) -> None:
+    """Every node reads the same table, because two models need not list their nodes alike."""
+    number, generator = node.attributes.get_float, np.random.default_rng(0)
+    if "Normal" in node.op_type:
+        draws = generator.normal(number("mean", 0.0), number("scale", 1.0), _DRAWS)
+    else:
+        draws = generator.uniform(number("low", 0.0), number("high", 1.0), _DRAWS)
+
+    def step(op: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        values = [v if isinstance(v, ir.Value) else editor.constant("draws", v) for v in inputs]
+        return editor.before(node, op, values, "draws", **attributes)
+
+    like = node.inputs[0] if node.inputs else None
+    shape = (
+        step("Shape", like) if like else np.array(node.attributes.get_ints("shape", ()), np.int64)
+    )
+    count = step("Size", step("ConstantOfShape", shape))
+    places = step("Mod", step("Range", np.int64(0), count, np.int64(1)), np.int64(_DRAWS))
+    values = step("Reshape", step("Gather", draws.astype(np.float32), places), shape)
+    dtype = node.attributes.get_int("dtype") or (like and like.dtype) or ir.DataType.FLOAT
+    editor.replace(node.outputs[0], step("Cast", values, to=int(dtype)))
+    assert node.graph is not None
+    node.graph.remove(node, safe=True)

@@ -1,0 +1,139 @@
+"""Learn from a graph which value of a mask means padding, and which tensors have its positions."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from quantcli.graph.edit import is_constant, name_of
+from quantcli.graph.operators import Trait, has, operator_of
+from quantcli.graph.walk import flood
+
+_BLOCKED = -1e3  # added to attention scores, this or less leaves a position no weight
+_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": lambda a, b: a * b if a and b else 0.0,  # 0 x infinity stands for 0 here
+    "Equal": operator.eq,
+    "Greater": operator.gt,
+    "Less": operator.lt,
+}
+_Pair: TypeAlias = tuple[float, ...]  # a tensor's value where the mask is 0, and where it is 1
+
+
+def padding_value(mask: ir.Value) -> int | None:
+    """The value that blocks attention, or else the one that multiplies by 0; None if unclear."""
+    pairs: dict[ir.Value, _Pair] = {mask: (0.0, 1.0)}
+    blocked: set[int] = set()
+    zeroed: set[int] = set()
+    pending = [mask]
+    for value in pending:  # grows as it goes
+        for node, index in value.uses():
+            pair = _result(node, index, pairs)
+            if pair is None and has(node, Trait.GATES) and sorted(pairs[value]) == [0, 1]:
+                zeroed.add(pairs[value].index(0))
+            elif pair and min(pair) <= _BLOCKED < max(pair):
+                blocked.add(pair.index(min(pair)))
+            elif pair and pair[0] != pair[1] and node.outputs[0] not in pairs:
+                pairs[node.outputs[0]] = pair
+                pending.append(node.outputs[0])
+    found = blocked or zeroed
+    return found.pop() if len(found) == 1 else None
+
+
+def _result(node: ir.Node, index: int, pairs: Mapping[ir.Value, _Pair]) -> _Pair | None:
+    operands = [None if v is None else pairs.get(v) or _uniform(v) for v in node.inputs]
+    own = operands[index]
+    assert own is not None
+    if node.op_type == "Not":
+        return tuple(float(not side) for side in own)
+    if node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.BOOL:
+        return tuple(float(bool(side)) for side in own)
+    # And and Or join it with a causal mask, which does not change what its values mean.
+    if node.op_type in ("And", "Or") or (has(node, Trait.KEEPS_VALUES) and index == 0):
+        return own
+    if node.op_type == "Where" and index == 0:
+        if not any(side and min(side) <= _BLOCKED for side in operands[1:]) and not all(operands):
+            return None
+        chosen, other = (side or (0.0, 0.0) for side in operands[1:])  # scores count as 0
+        return tuple(chosen[k] if own[k] else other[k] for k in (0, 1))
+    if node.op_type in _ARITHMETIC and operands[0] and operands[1]:
+        return tuple(map(float, map(_ARITHMETIC[node.op_type], operands[0], operands[1])))
+    return None
+
+
+def _uniform(value: ir.Value) -> _Pair | None:
+    """The number in a constant of one element, however it has since been cast or expanded."""
+    node, tensor = value.producer(), ir.convenience.get_const_tensor(value)
+    if tensor is not None:
+        return (float(tensor.numpy().item()),) * 2 if tensor.size == 1 else None
+    source = node.inputs[0] if node is not None and has(node, Trait.KEEPS_VALUES) else None
+    return _uniform(source) if source is not None else None
+
+
+def covered_tensors(
+    model: ir.Model, mask: ir.Value, tokens: Sequence[ir.Value], own: Collection[ir.Value]
+) -> frozenset[str]:
+    """The names of the tensors whose positions are those of `mask`.
+
+    Attention applies a mask to its keys, so it covers what comes from the keys' inputs. Where the
+    queries come from elsewhere, as in a decoder's cross-attention, their positions are others.
+    `tokens` are the inputs that have positions; `own` are those to assume if no attention shows.
+    """
+    readers = _readers(model)
+    reached = {value: _downstream([value], readers) for value in tokens}
+
+    def sources(value: ir.Value | None) -> set[ir.Value]:
+        return {token for token in tokens if value in reached[token]}
+
+    attentions = [
+        (n, sources(n.inputs[0]), sources(n.inputs[1])) for n in _attention_products(mask)
+    ]
+    keyed = min((keys for _, _, keys in attentions if keys), key=len, default=set(own))
+    crossing = [
+        (node, queries) for node, queries, keys in attentions if not queries or queries - keys
+    ]
+    foreign = [value for node, queries in crossing for value in (*node.outputs, *(queries - keyed))]
+    # A decoder reads its encoder's output and keeps its own positions, but never the reverse.
+    if not mask.name or not mask.name.startswith("decoder"):
+        foreign += [t for t in tokens if t not in keyed and t not in own]
+    covered = set[ir.Value]().union(*(reached[value] for value in keyed))
+    return frozenset(map(name_of, covered - _downstream(foreign, readers)))
+
+
+def _attention_products(mask: ir.Value) -> set[ir.Node]:
+    """The products of queries and keys whose scores meet the mask on their way to a Softmax."""
+
+    def carries(node: ir.Node) -> bool:
+        return not (operator_of(node).layer == "linear" or has(node, Trait.READS_SHAPE))
+
+    def before_softmax(node: ir.Node) -> bool:
+        return carries(node) and node.op_type != "Softmax"
+
+    masked = flood(mask.consumers(), lambda node: node.successors(), before_softmax)
+    softmaxes = {s for node in masked for s in node.successors() if s.op_type == "Softmax"}
+    scores = flood(softmaxes, lambda node: node.predecessors(), carries)
+    makers = {maker for node in scores for maker in node.predecessors()}
+    return {n for n in makers if n.op_type == "MatMul" and not any(map(is_constant, n.inputs))}
+
+
+def _readers(model: ir.Model) -> Mapping[ir.Value | None, list[ir.Value]]:
+    """For each tensor, those that are computed from its values, across subgraphs too."""
+    readers: defaultdict[ir.Value | None, list[ir.Value]] = defaultdict(list)
+    for node in model.graph.all_nodes():
+        graphs = [
+            a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
+        ]
+        for value in () if has(node, Trait.READS_SHAPE) else node.inputs:
+            readers[value] += [*node.outputs, *(v for graph in graphs for v in graph.inputs)]
+        for value in (value for graph in graphs for value in graph.outputs):
+            readers[value] += node.outputs
+    return readers
+
+
+def _downstream(
+    starts: Iterable[ir.Value], readers: Mapping[ir.Value | None, list[ir.Value]]
+) -> set[ir.Value]:
+    return flood(starts, lambda value: readers.get(value, ()), lambda value: True)

@@ -1,0 +1,23 @@
+"""Load the user's operator libraries for the length of a public function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec
+
+from quantcli.record import Report
+from quantcli.runtimes.ort.custom_ops import custom_ops
+
+P = ParamSpec("P")
+
+
+def with_custom_ops(function: Callable[P, Report]) -> Callable[P, Report]:
+    """For a function with a `config` argument."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> Report:
+        config = inspect.signature(function).bind(*args, **kwargs).arguments.get("config")
+        with custom_ops(config.custom_ops if config else ()):
+            return function(*args, **kwargs)
+
+    return run
