@@ -58,7 +58,7 @@ def _data_needed(inputs: list[Port]) -> list[str]:
     if takes_images(inputs):
         sentences.append(
             "Or a folder of images, with --preprocessor preprocessor_config.json or with --mean "
-            "and --std as in training."
+            "and --std or --pixel-range as in training."
         )
     if ids_port(inputs):
         sentences.append("Or a text file, one sample a line, with --tokenizer tokenizer.json.")

@@ -163,6 +163,8 @@ class Tally:
         rate = ErrorRate.of(errors, totals, counted=self.discrete)
         if self.discrete:
             return rate
+        if not (self._noise or self._ruined):
+            return ErrorRate(0, 0, 0, len(errors), root=True)
         ratio, variation = (
             10 ** (-self.error()["sqnr"] / 10),
             self._signal - self._sum**2 / self.values,

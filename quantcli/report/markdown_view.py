@@ -29,8 +29,11 @@ def render(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     mark = "" if not report.get("gates") else "✅ " if report["passed"] else "❌ "
     answer, headline = summary.answer(report), _prose(summary.headline(report))
-    yield f"### {mark}quantcli {report['command']}: {_prose(answer) if answer else headline}"
-    yield from [headline] if answer else []
+    lines = [_prose(answer), headline] if answer else [headline]
+    if not report["passed"]:  # beside the mark of a failure, a good verdict alone would puzzle
+        lines = [". ".join(lines)]
+    yield f"### {mark}quantcli {report['command']}: {lines[0]}"
+    yield from lines[1:]
     if notice := summary.random_notice(report):
         yield f"> **{notice}**"
     if figures := summary.figures(report):

@@ -108,7 +108,7 @@ def describe_gate(gate: Gate) -> str:
 def figures(report: Report) -> list[Figure]:
     found = [*_contents(report), *_size_and_speed(report)]
     if task := report.get("task"):
-        details = [f"{name} {value:.4g}" for name, value in task["details"].items()]
+        details = [f"{name}: {value:.4g}" for name, value in task["details"].items()]
         found.insert(
             0, Figure("Task", task["name"], "; ".join([f"because {task['basis']}", *details]))
         )

@@ -17,7 +17,7 @@ def elements(report):
 
 def test_the_verdict_comes_first():
     text = render(quantization(passed=False, gates=[gate(12)], output=None))
-    assert text.startswith("### ❌ quantcli quantize: Missed")
+    assert text.startswith("### ❌ quantcli quantize: Good: 99.5% same top-1")
     assert text.index("measured 12 dB") < text.index("<details>")
 
 

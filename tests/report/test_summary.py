@@ -24,7 +24,7 @@ def test_headline(parts, headline):
     ("after", "change"), [(250, "4.00x smaller"), (1001, "unchanged"), (2000, "2.00x larger")]
 )
 def test_a_loss_is_not_called_a_gain(after, change):
-    size = summary.figures(quantization(size={"reference_bytes": 1000, "bytes": after}))[0]
+    size = summary.figures(quantization(size={"reference_bytes": 1000, "bytes": after}))[1]
     assert (size.label, size.value) == ("Size", change)
 
 
