@@ -7,6 +7,7 @@ from quantcli.arrays import Array
 from quantcli.emission.blocks import BlockWriter
 from quantcli.emission.channels import ChannelWriter
 from quantcli.emission.halves import HalfWriter
+from quantcli.emission.recurrent import write_lstm
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
 from quantcli.numerics.formats import FP16
@@ -43,6 +44,8 @@ class LayerWriter:
             layer.set_bias(self._editor, bias, "corrected")
         if choice.format.blocked:
             self._blocks.write(layer, choice, rounded)
+        elif layer.kind == "lstm" and choice.format.ranges:
+            write_lstm(self._editor, layer, rounded)
         elif choice.format.per_token:
             self._channels.write_per_token(layer, choice, rounded)
         elif choice.format.ranges == "dynamic":

@@ -112,15 +112,15 @@ def _feature_nodes(model: ir.Model) -> set[ir.Node]:
 def connectors(layers: list[Layer]) -> set[ir.Node]:
     """Nodes with integer kernels on a path from a convolution to another weighted layer."""
     after = _flood(
-        (r for x in layers if x.kind == "conv" for r in _readers(x.node)), _readers, _connects
+        (r for x in layers if x.convolves for r in _readers(x.node)), _readers, _connects
     )
-    ends = (node for x in layers if x.computes for node in _makers(x.node))
+    ends = (node for x in layers if x.computes or x.convolves for node in _makers(x.node))
     return _flood(ends, _makers, after.__contains__)
 
 
 def around_convolutions(layers: list[Layer]) -> set[ir.Value]:
     """The tensors that convolutions, and the connectors after them, read and write."""
-    nodes = (*connectors(layers), *(layer.node for layer in layers if layer.kind == "conv"))
+    nodes = (*connectors(layers), *(layer.node for layer in layers if layer.convolves))
     return {value for node in nodes for value in (*activations(node), *integer_results(node))}
 
 

@@ -18,6 +18,7 @@ from quantcli.graph.edit import (
     name_of,
     other_input,
     producer,
+    rank,
     sole_reader,
 )
 from quantcli.graph.operators import LayerKind, op_name, operator_of
@@ -25,6 +26,7 @@ from quantcli.graph.storage import read_rows, row_chunks
 
 # A smaller constant under a Gather is a list of settings, not an embedding.
 _MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
+_MIN_HIDDEN_SIZE = 64  # a narrower LSTM is faster in float
 _PIECE_VALUES = 1 << 23
 _ABSMAX, _SOURCE_NAME = "quantcli.absmax", "quantcli.source_name"
 
@@ -88,7 +90,9 @@ class Layer:
 
     @property
     def input_channels(self) -> int:
-        return self.shape[1] * self.groups if self.kind == "conv" else self.fan_in
+        if self.convolves:
+            return self.shape[self._input_axis] * self.groups
+        return self.fan_in
 
     @property
     def depthwise(self) -> bool:
@@ -96,8 +100,12 @@ class Layer:
 
     @property
     def computes(self) -> bool:
-        """Whether an integer kernel exists for it."""
+        """Whether it multiplies rows of its input by its matrix, on an integer kernel anywhere."""
         return self.kind in ("conv", "linear")
+
+    @property
+    def convolves(self) -> bool:
+        return self.kind in ("conv", "deconv")
 
     @property
     def has_bias_input(self) -> bool:
@@ -107,7 +115,7 @@ class Layer:
     @property
     def channel_axis(self) -> int:
         """Where its input and output keep their channels."""
-        return 1 if self.kind == "conv" else -1
+        return 1 if self.convolves else -1
 
     @property
     def input(self) -> ir.Value | None:
@@ -120,7 +128,7 @@ class Layer:
     @property
     def bias_use(self) -> tuple[ir.Node, int] | None:
         """The input that takes a constant for each output channel: its own, or an Add's."""
-        if not self.computes:
+        if not (self.computes or self.convolves):
             return None
         if self.has_bias_input:
             own = self.node.inputs[2] if len(self.node.inputs) > 2 else None
@@ -135,7 +143,7 @@ class Layer:
     def takes_bias(self) -> bool:
         """Whether its bias can change, or be added, with no further node."""
         free = self.has_bias_input and not any(self.node.inputs[2:])
-        return self.bias_use is not None or (self.computes and free)
+        return self.bias_use is not None or (self.kind != "stored" and free)
 
     @property
     def output(self) -> ir.Value:
@@ -164,15 +172,16 @@ class Layer:
                 yield run, read_rows(self.tensor, start, width).T[None]
 
     def as_matrix(self, weight: Array) -> Array:
-        rows = (
-            np.moveaxis(weight, 1, -1) if self.kind == "conv" else np.moveaxis(weight, self.axis, 0)
-        )
+        if self.convolves:
+            rows = np.moveaxis(weight, self._input_axis, -1)
+        else:
+            rows = np.moveaxis(weight, self.axis, 0)
         return rows.reshape(self.groups, len(rows) // self.groups, -1).transpose(0, 2, 1)
 
     def from_matrix(self, matrix: Array) -> Array:
         rows, shape = matrix.transpose(0, 2, 1), self.shape
-        if self.kind == "conv":
-            return np.moveaxis(rows.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
+        if self.convolves:
+            return np.moveaxis(rows.reshape(self.outputs, *shape[2:], -1), -1, self._input_axis)
         rest = shape[: self.axis] + shape[self.axis + 1 :]
         return np.moveaxis(rows.reshape(self.outputs, *rest), 0, self.axis)
 
@@ -193,6 +202,11 @@ class Layer:
 
     def set_bias(self, editor: Editor, bias: Array, suffix: str) -> None:
         editor.set_input(*(self.bias_use or (self.node, 2)), bias.astype(np.float32), suffix)
+
+    @property
+    def _input_axis(self) -> int:
+        """Of a convolution's weight."""
+        return 1 - self.axis
 
     def _is_bias(self, value: ir.Value | None) -> bool:
         tensor = value.const_value if value is not None else None
@@ -243,9 +257,28 @@ def layers_of(node: ir.Node) -> Iterator[Layer]:
 
 def _lacks_kernel(node: ir.Node) -> bool:
     """Integer kernels need a computed input and, for a convolution, a constant bias."""
-    biases = node.inputs[2:] if operator_of(node).layer == "conv" else ()
-    computed_bias = any(bias is not None and not is_constant(bias) for bias in biases)
-    return computed_bias or is_constant(_behind_transpose(node.inputs[0]))
+    kind = operator_of(node).layer
+    biases = node.inputs[2:] if kind in ("conv", "deconv") else ()
+    if any(bias is not None and not is_constant(bias) for bias in biases):
+        return True
+    if (kind == "deconv" and not _is_plain_deconv(node)) or (kind == "lstm" and not _is_wide(node)):
+        return True
+    return is_constant(_behind_transpose(node.inputs[0]))
+
+
+def _is_plain_deconv(node: ir.Node) -> bool:
+    settings, weight = node.attributes, node.inputs[1]
+    dense = settings.get_int("group", 1) == 1 and set(settings.get_ints("dilations", [1])) == {1}
+    padded_as_told = settings.get_string("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+    flat = weight is not None and rank(weight) in (3, 4)
+    return dense and padded_as_told and flat and "output_shape" not in settings
+
+
+def _is_wide(lstm: ir.Node) -> bool:
+    """The kernel takes both weights as integers, with time on the first axis."""
+    settings = lstm.attributes
+    fits = all(map(is_constant, lstm.inputs[1:3])) and not settings.get_int("layout", 0)
+    return fits and settings.get_int("hidden_size", 0) >= _MIN_HIDDEN_SIZE
 
 
 def _behind_transpose(value: ir.Value | None) -> ir.Value | None:
@@ -271,4 +304,4 @@ def _role_of(node: ir.Node, slot: int, shape: tuple[int, ...]) -> tuple[LayerKin
         return "stored", len(shape) - 2
     if kind == "linear" and len(shape) == 2:
         return kind, 0 if node.attributes.get_int("transB", 0) else 1
-    return "stored", operator_of(node).weight_axis % len(shape)
+    return "stored" if kind == "linear" else kind, operator_of(node).weight_axis % len(shape)

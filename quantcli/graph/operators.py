@@ -10,8 +10,9 @@ import onnx_ir as ir
 from quantcli.numerics.affine import UNBOUNDED, Range
 
 CONTRIB = "com.microsoft"
-# "stored" layers have no integer kernel: their weights are only stored small.
-LayerKind: TypeAlias = Literal["conv", "linear", "table", "stored"]
+# "stored" layers have no integer kernel: their weights are only stored small. A "deconv" or an
+# "lstm" has one only in ONNX Runtime, and its weights are rounded without a look at its inputs.
+LayerKind: TypeAlias = Literal["conv", "linear", "table", "deconv", "lstm", "stored"]
 
 
 class Trait(enum.Flag):
@@ -64,10 +65,10 @@ OPERATORS: dict[str, Operator] = {
     "MatMul": Operator("linear", (1, 0), data=2),
     "Gemm": Operator("linear", (1, 0), data=2, bias=2),
     "Gather": Operator("table", (0,), integer="moves"),
-    "ConvTranspose": Operator("stored", (1,), weight_axis=1),
+    "ConvTranspose": Operator("deconv", (1,), weight_axis=1, bias=2),
     "Einsum": Operator("stored", (1, 0, 2), data=None),
     "GRU": _RECURRENT,
-    "LSTM": _RECURRENT,
+    "LSTM": replace(_RECURRENT, layer="lstm"),
     "RNN": _RECURRENT,
     f"{CONTRIB}.Attention": Operator("stored", (1,)),
     f"{CONTRIB}.EmbedLayerNormalization": Operator("stored", (2, 3), weight_axis=0),

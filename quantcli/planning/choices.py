@@ -17,6 +17,7 @@ from quantcli.numerics.formats import (
     FP16,
     INT4,
     INT8_BLOCK,
+    INT8_DYNAMIC,
     INT8_WEIGHTS,
     Format,
     GgmlFormat,
@@ -66,7 +67,7 @@ def first_choice(layer: Layer, config: QuantizationSettings, target: Target, tie
     rule = next((rule for rule in rules if rule.precision), None)
     wanted = FORMATS[rule.precision if rule and rule.precision else config.precision]
     granularity = next((rule.granularity for rule in rules if rule.granularity), None)
-    allowed = layer.kind == "conv" or target.per_channel_linear
+    allowed = layer.convolves or target.per_channel_linear
     start = Choice(
         wanted, "full", allowed and granularity != "tensor", config.block_size, reason=""
     )
@@ -88,7 +89,11 @@ def at_precision(
         return left_alone("its weight is too large for float16")
     if layer.kind == "table" and format.ranges:
         format, reason = INT8_WEIGHTS, "an embedding table, stored in 8 bits"
-    elif not has_kernel(layer, format):
+    elif layer.kind == "lstm" and format.ranges and INT8_DYNAMIC.name in target.formats:
+        format = INT8_DYNAMIC
+    elif not has_kernel(layer, format) or (
+        _needs_tuning(layer, format) and not target.tunes_kernels
+    ):
         form = "" if operator_of(layer.node).layer == layer.kind else "this form of "
         reason = f"no fast {format.name} kernel for {form}{layer.node.op_type}: stored in 8 bits"
         format = INT8_WEIGHTS
@@ -101,7 +106,13 @@ def at_precision(
 def has_kernel(layer: Layer, format: Format) -> bool:
     if format.blocked:
         return layer.kind in ("linear", "table")
-    return not format.ranges or layer.kind == "linear" or (format.static and layer.computes)
+    if layer.kind == "lstm" and format is INT8_DYNAMIC:
+        return True
+    return not format.ranges or layer.kind == "linear" or (format.static and layer.convolves)
+
+
+def _needs_tuning(layer: Layer, format: Format) -> bool:
+    return layer.kind == "deconv" and format.static
 
 
 def left_alone(reason: str) -> Choice:

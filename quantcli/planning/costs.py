@@ -4,6 +4,7 @@ The figures are ratios taken from ONNX Runtime on AVX2, where integers gain leas
 constants so that the same inputs always give the same model.
 """
 
+import math
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.graph.edit import name_of, rank
 from quantcli.graph.flow import integer_results
-from quantcli.graph.layers import Layer
+from quantcli.graph.layers import Layer, layers_of
 from quantcli.graph.operators import data_inputs
 from quantcli.numerics.formats import Format
 
@@ -39,6 +40,9 @@ class Costs:
     def products(self, layer: Layer) -> float:
         if layer.kind == "conv":
             return self.size(integer_results(layer.node)[0]) * layer.fan_in
+        if layer.kind in ("deconv", "lstm") and layer.input is not None:
+            width = layer.input_channels if layer.convolves else _lstm_input_width(layer)
+            return self.size(layer.input) / width * math.prod(layer.shape)
         return self.size(layer.input) * layer.outputs
 
     def layer(self, layer: Layer, format: Format) -> float:
@@ -46,8 +50,8 @@ class Costs:
         if not format.ranges:
             return products * (_DEPTHWISE_FLOAT if layer.depthwise else 1)
         products_cost = products * (_DEPTHWISE_INTEGER if layer.depthwise else _INTEGER_PRODUCT)
-        if layer.kind == "conv":
-            return products_cost + products / layer.fan_in * _REQUANTIZE
+        if layer.convolves:
+            return products_cost + self.size(integer_results(layer.node)[0]) * _REQUANTIZE
         per_value = _QUANTIZE_ROW + (0 if format.static else _FIND_RANGE)
         cost = products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
         if format.per_token:
@@ -67,3 +71,7 @@ class Costs:
 
     def conversion(self, value: ir.Value) -> float:
         return self.size(value) * _CONVERT + _EXTRA_NODE
+
+
+def _lstm_input_width(layer: Layer) -> int:
+    return next(layers_of(layer.node)).shape[-1]

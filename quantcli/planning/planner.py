@@ -11,7 +11,7 @@ from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import QuantizationSettings
 from quantcli.graph.edit import all_values, name_of
 from quantcli.graph.flow import activations, connectors, exact_nodes, integer_results
-from quantcli.graph.layers import Layer, find_layers
+from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.operators import operator_of
 from quantcli.graph.prepare.padding import padded_names
 from quantcli.graph.signature import has_cache, input_ports
@@ -25,6 +25,7 @@ from quantcli.planning.scales import Scales
 from quantcli.planning.targets import TARGETS
 
 _DOES_NOT_PAY = "an integer kernel would not pay for its conversions: stored in 8 bits"
+_PARTNER = "the LSTM's other weight is not on an integer kernel: stored in 8 bits"
 
 
 class Planner:
@@ -60,6 +61,7 @@ class Planner:
     ) -> Plan:
         """`moves` overrides layers' choices, and `clips` tensors' ranges."""
         choices = {**self._choices, **(moves or {})}
+        self._match_lstm_weights(choices)
         nodes, cost = self._place(choices)
         for layer in self.layers:
             if choices[layer.key].format.static and layer.node not in nodes:
@@ -85,6 +87,8 @@ class Planner:
 
     def alone(self, layer: Layer, choice: Choice, clips: Mapping[str, Range]) -> Plan:
         """A plan that quantizes one layer, and only the tensors that it reads and writes."""
+        if layer.kind == "lstm" and choice.format.ranges:  # its kernel needs the other weight too
+            choice = replace(choice, format=INT8_WEIGHTS)
         if not choice.format.static:
             return Plan({layer.key: choice}, Wiring(), {})
         whole = self.target.wire(self.model, [layer.node], self.scales.has_range)
@@ -112,7 +116,7 @@ class Planner:
             return replace(choice, rounds_input=False)
         if not choice.format.static:
             return choice
-        writes = layer.kind == "conv" and self.target.quantizes_outputs
+        writes = layer.convolves and self.target.quantizes_outputs
         for value in (layer.input, *(integer_results(layer.node) if writes else ())):
             if value is None:
                 return self.moved(choice, layer, INT8_WEIGHTS, "it has no activation input")
@@ -145,7 +149,7 @@ class Planner:
             choice = choices[layer.key]
             in_float, chosen = (self.costs.layer(layer, p) for p in (FLOAT32, choice.format))
             forced = choice.pinned or not self._weighs_costs or not in_float
-            if choice.format.static and layer.kind == "conv":
+            if choice.format.static and layer.convolves:
                 prices[layer.node] = (math.inf if forced else in_float, chosen)
             elif choice.format.static and (forced or chosen < in_float):
                 readers.add(layer.node)
@@ -169,7 +173,8 @@ class Planner:
             elif integer:
                 prices.setdefault(node, (math.inf, 0))
         borders = place(prices, readers, self.costs)[1] if prices else 0
-        return self.costs.layer(layer, format) + borders
+        moving = layers_of(layer.node) if layer.kind == "lstm" else [layer]
+        return sum(self.costs.layer(x, format) for x in moving) + borders
 
     def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
         """`--placement all` keeps to plain QDQ."""
@@ -179,6 +184,14 @@ class Planner:
             if self._weighs_costs and choices[layer.key].format.static
             if self.costs.fusing_bias_pays(layer)
         )
+
+    def _match_lstm_weights(self, choices: dict[str, Choice]) -> None:
+        """The kernel takes both of an LSTM's weights, or neither."""
+        weights = [layer for layer in self.layers if layer.kind == "lstm"]
+        in_float = {layer.node for layer in weights if not choices[layer.key].format.ranges}
+        for layer in weights:
+            if layer.node in in_float and choices[layer.key].format.ranges:
+                choices[layer.key] = self.moved(choices[layer.key], layer, INT8_WEIGHTS, _PARTNER)
 
     def _match_sharers(self, choices: dict[str, Choice]) -> None:
         """Give a shared weight one limit, so that it is stored once."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from quantcli.planning.targets import TARGETS
-from tests.graphs import batches, build, on_integers, operators, run, sqnr
+from tests.graphs import batches, build, on_integers, operators, run, sqnr, weight
 
 CONSTANTS = {
     "w": (8, 3, 3, 3), "u": (8, 8, 3, 3), "squeeze": (4, 8, 1, 1), "excite": (8, 4, 1, 1),
@@ -103,3 +103,27 @@ def test_a_silu_input_is_clipped_where_the_output_is_all_but_zero(body, low):
     found = -tensor["zero_point"] * tensor["scale"]
     assert tensor["min"] < -20
     assert found == pytest.approx(low or tensor["min"], abs=2 * tensor["scale"])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "settings"),
+    [
+        ((2, 2), "strides = [2, 2]"),
+        ((4, 4), "strides = [2, 2], pads = [1, 1, 1, 1]"),
+        ((3, 3), "strides = [2, 2], pads = [1, 1, 1, 1], output_padding = [1, 1]"),
+        ((2, 5), "strides = [3, 2], pads = [4, 0, 0, 5], output_padding = [2, 0]"),
+        ((1, 2), "strides = [2, 2], output_padding = [1, 1]"),
+        ((3, 3), "pads = [0, 1, 2, 1]"),
+        ((16,), "strides = [8], pads = [4, 4]"),
+    ],
+)
+def test_a_transposed_convolution_runs_as_a_plain_one(kernel, settings):
+    ones = (1,) * len(kernel)
+    body = f"[up] a = ConvTranspose <{settings}> (x, w) s = Add(a, b) r = Relu(s) y = Conv(r, u)"
+    shape = ",".join("57"[: len(kernel)])
+    constants = {"w": (6, 8, *kernel), "b": weight(8, *ones) / 4, "u": (4, 8, *ones)}
+    result = on_integers(build(f"(float[n,6,{shape}] x) => (float[] y) {{ {body} }}", **constants))
+    assert result.layers["up"]["kernel"] == "QLinearConv"
+    assert stays_on_integers(result)
+    assert result.kernels["Transpose"] <= 3
+    assert result.sqnr() > 30

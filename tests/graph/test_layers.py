@@ -19,7 +19,7 @@ def graph(body, shape="", **constants):
         ("y = Gemm <transB = 1> (x, w)", (5, 3), [("linear", 5, 3)]),
         ("t = Transpose(w) y = MatMul(x, t)", (5, 3), [("linear", 5, 3)]),
         ("y = MatMul(w, x)", (5, 3), [("stored", 5, 3)]),
-        ("y = ConvTranspose(x, w)", (6, 4, 3, 3), [("stored", 4, 54)]),
+        ("y = ConvTranspose(x, w)", (6, 4, 3, 3), [("deconv", 4, 54)]),
         ("i = ArgMax(x) y = Gather(w, i)", (32, 8), [("table", 32, 8)]),
         ("i = ArgMax(x) y = Gather(w, i)", (100, 4), []),
         ("i = ArgMax(x) y = Gather <axis = 1> (w, i)", (32, 32), []),

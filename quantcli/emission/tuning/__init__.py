@@ -4,12 +4,18 @@ from quantcli.emission.tuning.hard_swish import hard_swish_on_integers
 from quantcli.emission.tuning.scalars import fold_scalar
 from quantcli.emission.tuning.softmax import flatten_softmax
 from quantcli.emission.tuning.stem import pad_stem
+from quantcli.emission.tuning.subpixel import transposed_as_convolution
 from quantcli.emission.tuning.upsampling import upsample_by_tiling
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.operators import op_name
 from quantcli.planning.plan import Plan
 
-_ON_INTEGERS = {"Conv": pad_stem, "HardSwish": hard_swish_on_integers, "Resize": upsample_by_tiling}
+_ON_INTEGERS = {
+    "Conv": pad_stem,
+    "ConvTranspose": transposed_as_convolution,
+    "HardSwish": hard_swish_on_integers,
+    "Resize": upsample_by_tiling,
+}
 _IN_FLOAT = {"Softmax": flatten_softmax}
 
 

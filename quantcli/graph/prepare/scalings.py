@@ -33,9 +33,10 @@ class _Scaling:
 def fold_scalings(model: ir.Model) -> None:
     editor, layers = Editor(model), find_layers(model)
     shared = shared_weights(layers)
-    own = [layer for layer in layers if layer.computes and layer.weight not in shared]
+    own = [x for x in layers if (x.computes or x.convolves) and x.weight not in shared]
     for layer in [_fold_after(editor, layer) for layer in own]:
-        _fold_before(editor, layer)
+        if layer.computes:
+            _fold_before(editor, layer)
 
 
 def _fold_after(editor: Editor, layer: Layer) -> Layer:

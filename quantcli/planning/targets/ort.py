@@ -13,10 +13,11 @@ from quantcli.runtimes.ort.barriers import may_become_gemm, protect_plan
 
 
 def without_saturation(layer: Layer) -> Limit:
-    """Kernels pair neighbours along K. An odd channel count would pair across kernel positions."""
+    """Kernels pair neighbours along K. An odd count would pair across taps or directions."""
     if layer.depthwise:
         return "full"  # its kernel widens to 16 bits before it multiplies
-    return "pairs" if layer.kind == "linear" or layer.shape[1] % 2 == 0 else "reduce_range"
+    run = layer.input_channels // layer.groups if layer.convolves else layer.shape[-1]
+    return "pairs" if layer.kind == "linear" or run % 2 == 0 else "reduce_range"
 
 
 VNNI = Target(

@@ -34,7 +34,7 @@ class OrtKernels:
                 self._readers[name].append(node)
             if is_layer(node.op_type) and node.name:
                 self._named[node.name] = node.op_type
-                for suffix in ("_nchwc", "/MatMulAddFusion", "_quant"):
+                for suffix in ("_nchwc", "/MatMulAddFusion", "_quant", "_token_"):
                     self._named.setdefault(node.name.rsplit(suffix, 1)[0], node.op_type)
 
     def of(self, node: str, weights: Iterable[str], outputs: Iterable[str]) -> str | None:
