@@ -116,7 +116,7 @@ def test_an_excluded_float16_layer_stays_float16(effort):
         ("a branch that never runs", "never saw"),
         ("a computed bias", "this form of Conv"),
         ("a 3-D weight", "this form of MatMul"),
-        ("recurrent layers", "kernel for LSTM"),
+        ("recurrent layers", "this form of LSTM"),
     ],
 )
 def test_a_layer_without_an_integer_kernel_is_listed_with_its_reason(name, reason):

@@ -15,7 +15,7 @@ MODELS = {
         ["odd"],
     ),
     "planned for integer kernels run in float": (
-        "(float[n,4] x) => (float[] y) { [odd] a = Gemm(x, m, b) t = Tanh(a) y = Neg(t) }",
+        "(float[n,4] x) => (float[] y) { [odd] a = Gemm(x, m) t = Clip(a, low) y = Gemm(t, m) }",
         [],
     ),
 }
@@ -30,7 +30,7 @@ def test_a_layer_on_another_kernel_than_planned_is_named(fault, barriers, monkey
         monkeypatch.setitem(
             TARGETS, "ort-cpu", replace(TARGETS["ort-cpu"], protect=lambda *_: None)
         )
-    model = build(text, w=(4, 4, 1, 1), k=(4, 4, 1, 1), m=(4, 4), b=(4,))
+    model = build(text, w=(4, 4, 1, 1), k=(4, 4, 1, 1), m=(4, 4), low=0.5)
     layers = on_integers(model, exclude=exclude).layers
     kernels = {name: layer["kernel"] for name, layer in layers.items()}
     found = list(kernel_warnings(recipes[-1].plan, recipes[-1].planner.layers, kernels))
