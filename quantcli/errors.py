@@ -20,6 +20,12 @@ class ScratchError(InputError):
         )
 
 
+def missing_extra(job: str, packages: str, extra: str) -> InputError:
+    return InputError(
+        f"{job} needs {packages}. Install the {extra} extra: pip install 'quantcli[{extra}]'."
+    )
+
+
 def first_line(error: BaseException, limit: int = 400) -> str:
     """Another library's message, cut down to fit inside one of ours."""
     text = " ".join(str(error).split()) or type(error).__name__

@@ -106,6 +106,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return path.read_text(encoding or encoding_of(path)).removeprefix("\ufeff")
 
 
-def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+def refuse_lfs_pointer(path: object, head: bytes) -> None:
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")

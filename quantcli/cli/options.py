@@ -41,8 +41,8 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "Data": {
         "data": _path(
             "SOURCE",
-            "Arrays, images or text: a file, folder or glob; - reads paths from standard input. "
-            "Repeatable.",
+            "Arrays, images, audio or text: a file, folder or glob; - reads paths from standard "
+            "input. Repeatable.",
             multiple=True,
         ),
         "eval-data": _path("SOURCE", "Like --data, for the verdict only.", multiple=True),
@@ -94,7 +94,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         ),
         "labels": _path("FILE", "True classes or transcripts, to score both models against."),
     },
-    "Images": {
+    "Images and audio": {
         "preprocessor": _path("FILE", "A Hugging Face preprocessor_config.json."),
         "image-size": _value("HxW", "The size that the model takes, such as 224x224."),
         "fit": _choice(("crop", "resize", "letterbox"), "How an image gets that size: {}."),
@@ -104,6 +104,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "pixel-range": _value("LOW:HIGH", "The values of black and white: 0:255, 0:1 or -1:1."),
         "layout": _choice(("nchw", "nhwc"), "Order of the axes: {}."),
         "channel-order": _choice(("rgb", "bgr"), "Order of the colours: {}."),
+        "sample-rate": _value("HZ", "The audio rate that the model takes."),
     },
     "Text": {
         "tokenizer": _path("FILE", "A Hugging Face tokenizer.json."),
@@ -111,6 +112,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "delimiter": _choice(parts.Delimiter, "What parts a table's columns: {}."),
         "header": _choice(("yes", "no"), "Whether a table's first row names its columns: {}."),
         "max-length": _value("N", "Cut each text to N tokens."),
+        "keep-lines": _switch("Do not join a language model's text into windows."),
         "encoding": _value("NAME", "For files that are not UTF-8, -16, -32 or Windows-1252."),
     },
     "Running": {
@@ -133,7 +135,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
 _SHORT = {"quiet": ["-q"]}
 
 DATA = [name for name in _SECTIONS["Data"] if name not in ("eval-data", "calibration")]
-DATA += [*_SECTIONS["Images"], *_SECTIONS["Text"]]
+DATA += [*_SECTIONS["Images and audio"], *_SECTIONS["Text"]]
 RECIPE = list(_SECTIONS["What to make"])
 RANGES = list(_SECTIONS["Ranges"])
 GATES = [name for name in _SECTIONS["Gates (exit 1 when missed)"] if name != "keep-failed"]

@@ -60,6 +60,7 @@ _Function: TypeAlias = Annotated[
 ]
 _Percentile = Meta(gt=50, le=100, description="above 50 and at most 100, such as 99.99")
 _Share = Meta(gt=0, le=1, description="above 0 and at most 1")
+_Hertz = Meta(ge=1000, le=384_000, description="in hertz, from 1000 to 384000")
 _PerChannel = Meta(min_length=1, description="one number, or one for each channel")
 
 GGML_NAMES = ("q4_0", "q4_1", "q8_0")
@@ -214,10 +215,14 @@ class DataSettings(_Settings):
     layout: Literal["nchw", "nhwc"] | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
 
+    # Audio.
+    sample_rate: Annotated[int, _Hertz] | None = None
+
     # Text.
     tokenizer: str | None = None
     column: Sequence[str] = ()
     max_length: Count | None = None
+    keep_lines: bool = False  # and do not join a language model's text into windows
     encoding: str | None = None
     delimiter: Delimiter | None = None
     header: Literal["yes", "no"] | None = None

@@ -33,8 +33,9 @@ def discover(sources: Sequence[str], reading: Reading) -> tuple[Reader, list[Pat
     if not found:
         holds = f" among {listed(file.name for file in strays)}" if strays else ""
         raise InputError(
-            f"{listed(sources)}: no samples found{holds}. Give .npz or .npy arrays, images, text "
-            "(.txt, .csv, .tsv, .jsonl) or ONNX test data, or read other files with --loader."
+            f"{listed(sources)}: no samples found{holds}. Give .npz or .npy arrays, images, audio "
+            "(.wav, .flac, .ogg, .mp3), text (.txt, .csv, .tsv, .jsonl), .parquet or .arrow files "
+            "or ONNX test data, or read other files with --loader."
         )
     kinds = [reader for reader in READERS if reader in found.values()]
     kinds = [reader for reader in kinds if reader.suits(reading.ports)] or kinds[:1]

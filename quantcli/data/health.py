@@ -32,7 +32,7 @@ class Health:
                 low, high = -np.inf, np.inf
             seen = self._extremes.get(name, (low, high))
             self._extremes[name] = min(seen[0], low), max(seen[1], high)
-            if array.size > 1 and is_float(array.dtype):
+            if array.size > 1 and is_float(array.dtype) and named_role(name) != "cache":
                 self._should_vary.add(name)
         self._samples += samples
 
@@ -45,7 +45,7 @@ class Health:
         found += [
             f"Input {name!r} is {value:g} everywhere. Ranges from it may not hold on real data."
             for name, value in constant.items()
-            # Token types and flags are often constant; only all of them together is odd.
+            # Token types, flags and caches are often constant; only all of them together is odd.
             if name in self._should_vary or len(constant) == len(self._extremes)
         ]
         if self._samples < FEW_SAMPLES:

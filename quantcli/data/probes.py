@@ -30,7 +30,9 @@ def probe_batches(
         return None
     masked = any(port.role == "mask" for port in ports)
     # The flags that describe the user's own files do not apply.
-    settings = DataSettings(tokenizer=config.tokenizer, max_length=config.max_length)
+    settings = DataSettings(
+        tokenizer=config.tokenizer, max_length=config.max_length, keep_lines=True
+    )
     if masked and not fixed_batch(ids):
         settings = replace(settings, batch_size=_BATCH)
     folder = None if model_path is None else Path(model_path).absolute().parent

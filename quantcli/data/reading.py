@@ -1,10 +1,11 @@
 """What every reader is given, and what it hands back."""
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +17,23 @@ from quantcli.graph.signature import Port
 MAX_ARRAY_BYTES = 4 * 2**30  # held in memory at once; a mapped file may be any size
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A file that lies inside another. It is opened and named as a `Path` is."""
+
+    origin: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.origin
+
+    def open(self, mode: str) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+
+SampleFile: TypeAlias = Path | Embedded
 
 
 class RawBatch(NamedTuple):
@@ -38,6 +56,7 @@ class Reading:
     ports: list[Port]
     config: DataSettings
     model_folder: Path | None = None
+    prompts: bool = False  # the samples start generation, so a chat loses its last answer
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

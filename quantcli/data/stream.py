@@ -76,14 +76,18 @@ class BatchStream:
 
 
 def open_batches(
-    data: Data | None, model: ir.Model, config: DataSettings, model_path: PathLike | None = None
+    data: Data | None,
+    model: ir.Model,
+    config: DataSettings,
+    model_path: PathLike | None = None,
+    prompts: bool = False,
 ) -> BatchStream:
     """Paths, globs, "-" or batches; with none, `config.loader` or else `config.random`.
 
     A tokenizer.json or an image processor's file is looked for beside `model_path`.
     """
     folder = None if model_path is None else Path(model_path).absolute().parent
-    reading = Reading(model, input_ports(model), config, folder)
+    reading = Reading(model, input_ports(model), config, folder, prompts)
     if isinstance(data, str | os.PathLike):
         return _open_paths([os.fspath(data)], reading)
     if (isinstance(data, Mapping) and data) or hasattr(data, "__array__"):

@@ -2,14 +2,13 @@
 
 import struct
 import warnings
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from quantcli.arrays import Array
 from quantcli.data.pictures.steps import Preprocessing
-from quantcli.data.reading import corrupt
+from quantcli.data.reading import SampleFile, corrupt
 from quantcli.errors import InputError, first_line
 from quantcli.files import refuse_lfs_pointer
 
@@ -20,7 +19,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVI
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def load_pixels(path: Path, steps: Preprocessing) -> Array:
+def load_pixels(path: SampleFile, steps: Preprocessing) -> Array:
     """One sample, in float32 and without a batch axis."""
     image = _resize(_decode(path, _MODES[steps.channels]), steps, path)
     pixels: Array = np.asarray(image, np.float32).reshape(image.height, image.width, -1)
@@ -31,13 +30,14 @@ def load_pixels(path: Path, steps: Preprocessing) -> Array:
     return pixels if steps.channels_last else pixels.transpose(2, 0, 1)
 
 
-def _decode(path: Path, mode: str) -> Image.Image:
+def _decode(path: SampleFile, mode: str) -> Image.Image:
     Image.init()
     try:
         # Pillow warns of large images and odd metadata; our own limit is checked below.
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image,
+            path.open("rb") as stream,
+            Image.open(stream, formats=[name for name in _FORMATS if name in Image.OPEN]) as image,
         ):
             _check_pixels(image.width, image.height, path)
             return _to_eight_bits(ImageOps.exif_transpose(image)).convert(mode)
@@ -62,7 +62,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.rint(values.clip(0, white) * (255 / white)).astype(np.uint8))
 
 
-def _resize(image: Image.Image, steps: Preprocessing, path: Path) -> Image.Image:
+def _resize(image: Image.Image, steps: Preprocessing, path: SampleFile) -> Image.Image:
     width, height = _resized_size(image.width, image.height, steps)
     _check_pixels(width, height, path)
     size = max(width, 1), max(height, 1)
@@ -108,10 +108,10 @@ def _resized_size(width: int, height: int, steps: Preprocessing) -> tuple[int, i
     return sides if width <= height else (sides[1], sides[0])
 
 
-def _check_pixels(width: int, height: int, path: Path) -> None:
+def _check_pixels(width: int, height: int, path: SampleFile) -> None:
     if width * height > MAX_PIXELS:
         raise _too_large(path)
 
 
-def _too_large(path: Path) -> InputError:
+def _too_large(path: SampleFile) -> InputError:
     return corrupt(path, f"is over the limit of {MAX_PIXELS:,} pixels, as it is or once resized")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from quantcli.data.readers import arrays, images, onnx_tests, text
+from quantcli.data.readers import arrays, audio, datasets, images, onnx_tests, text
 from quantcli.data.reading import Reading, Source
 from quantcli.graph.signature import Port
 
@@ -28,6 +28,8 @@ READERS = (
         images.suits,
     ),
     Reader("text", r"\.(txt|csv|tsv|jsonl|ndjson)$", text.read, text.suits),
+    Reader("audio", r"\.(wav|flac|og[ga]|opus|mp3)$", audio.read, audio.suits),
+    Reader("data sets", r"\.(parquet|arrow)$", datasets.read, datasets.suits),
 )
 
 

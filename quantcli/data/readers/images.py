@@ -1,6 +1,6 @@
 """Image files, one a sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports
 from quantcli.data.pictures.choose import choose_preprocessing
 from quantcli.data.pictures.steps import Preprocessing
-from quantcli.data.reading import RawBatch, Reading, Source, count_batches
+from quantcli.data.reading import RawBatch, Reading, SampleFile, Source, count_batches
 from quantcli.data.stacking import gather
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
@@ -23,28 +23,32 @@ def suits(ports: Sequence[Port]) -> bool:
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Source:
+    chosen = reading.sample(paths)
+    return read_files(chosen, len(chosen), paths[0], reading)
+
+
+def read_files(files: Iterable[SampleFile], count: int, first: Path, reading: Reading) -> Source:
     if not suits(reading.ports):
         raise InputError(
-            f"{paths[0]}: is an image, but the model takes {describe_ports(reading.ports)}. Give "
+            f"{first}: is an image, but the model takes {describe_ports(reading.ports)}. Give "
             ".npz files with those arrays, or make them in a --loader."
         )
     port = next(port for port in reading.ports if port.name != _PIXEL_MASK)
     steps = choose_preprocessing(port, reading)
-    paths = reading.sample(paths)
-    samples = _samples(paths, port, steps, reading)
+    samples = _samples(files, port, steps, reading)
     if port.shape is not None and len(port.shape) == 3:  # no batch axis
-        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), len(paths))
+        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
     size = reading.batch_size(port, 1)
-    total = count_batches(len(paths), size, port) if size == 1 or steps.size else None
+    total = count_batches(count, size, port) if size == 1 or steps.size else None
     return Source(gather(samples, size, port, reading), total)
 
 
 def _samples(
-    paths: Sequence[Path], port: Port, steps: Preprocessing, reading: Reading
+    files: Iterable[SampleFile], port: Port, steps: Preprocessing, reading: Reading
 ) -> Iterator[tuple[dict[str, Array], str]]:
     from quantcli.data.pictures.pixels import load_pixels  # Pillow is slow to import
 
-    for path in paths:
+    for path in files:
         with reading.skipping_bad():
             pixels = load_pixels(path, steps)
             sample = {port.name: pixels}

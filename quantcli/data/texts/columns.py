@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from quantcli.data.conform import listed
-from quantcli.data.texts.lines import TextFile
 from quantcli.errors import InputError
 
 TEXT_NAMES = frozenset({"text", "sentence", "content", "review", "prompt", "body", "document"})
@@ -38,7 +37,7 @@ def cells_of(rows: Sequence[Sequence[str]], index: int) -> list[str]:
 
 
 def choose_columns(
-    file: TextFile, asked: Sequence[str], names: Sequence[str], body: Sequence[Sequence[str]]
+    file: object, asked: Sequence[str], names: Sequence[str], body: Sequence[Sequence[str]]
 ) -> list[int]:
     """`names` is empty for a table with no header. `body` is its first rows."""
     width = max([len(names), *map(len, body)])
@@ -70,7 +69,7 @@ def column_label(index: int, names: Sequence[str]) -> str:
     return f"{index + 1} ({named[:40]!r})" if named else str(index + 1)
 
 
-def _find(file: TextFile, column: str, names: Sequence[str], labels: Sequence[str]) -> int:
+def _find(file: object, column: str, names: Sequence[str], labels: Sequence[str]) -> int:
     matches = [i for i, name in enumerate(names) if name == column]
     matches = matches or [i for i, name in enumerate(names) if normal(name) == normal(column)]
     if column.isdecimal() and 1 <= int(column) <= len(labels):

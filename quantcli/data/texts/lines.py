@@ -1,9 +1,9 @@
 """Read a text file's lines, whatever line ending it was saved with."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from quantcli.data.reading import corrupt
 from quantcli.files import encoding_of, refuse_lfs_pointer
@@ -14,11 +14,12 @@ _FENCE = re.compile(r"```\w*\s*")
 
 
 class Row(NamedTuple):
-    """One sample's text or pair of texts, or why it has none."""
+    """One sample's text, pair of texts or chat, or why it has none."""
 
     line: int
     texts: tuple[str, ...]
     problem: str | None = None
+    messages: Sequence[Mapping[str, Any]] = ()
 
 
 class TextFile:

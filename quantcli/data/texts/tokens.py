@@ -2,7 +2,8 @@
 
 import importlib.util
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import Reading, check_size
-from quantcli.errors import InputError, first_line
+from quantcli.errors import InputError, first_line, missing_extra
 from quantcli.files import read_text
 from quantcli.graph.demands import annotated_copy, demands_on, position_limit
 from quantcli.graph.signature import Port
@@ -67,15 +68,17 @@ class Encoder:
                 "longer texts may fail. Lower it."
             )
         self.masked = any(port.role == "mask" for port in self._ports)
-        settings, self._padding = _read_settings(path)
+        _, self._padding = _read_settings(path)
         # A mask hides padding, so its amount changes nothing. Without one it is part of the text.
         length = None if self.masked else self._padding.length
         usual = min(length or DEFAULT_MAX_LENGTH, longest or 2**62)
         self.max_length = asked or self._fixed or usual
         self._fixed = self._fixed or (self.max_length if length else None)
         check_size(8 * (self._fixed or 0), f"{path}: its padding", "Lower it with --max-length.")
-        self._encode, usual_token = _load(path, settings, self.max_length)
-        self._pad = usual_token if self._padding.token is None else self._padding.token
+        self._tokenizer = Tokenizer(path, self.max_length)
+        self._pad = (
+            self._tokenizer.usual_padding if self._padding.token is None else self._padding.token
+        )
 
     def __str__(self) -> str:
         side = "left" if self._padding.left else "right"
@@ -84,12 +87,16 @@ class Encoder:
         padded = ", padded on the left" if self._padding.left else ""
         return f"tokenized by {self.path}, at most {self.max_length} tokens{padded}"
 
-    def __call__(self, samples: Sequence[tuple[str, ...]]) -> dict[str, Array]:
-        try:
-            encodings = [self._encode(texts) for texts in samples]
-        except Exception as error:  # the library raises plain Exception
-            raise _unusable(self.path, error) from error
-        lengths = np.array([len(encoding.ids) for encoding in encodings])
+    def __call__(
+        self, samples: Sequence[tuple[str, ...]], special: bool = True
+    ) -> dict[str, Array]:
+        """Without `special`, no tokens are added: a chat's template has written them."""
+        encodings = [self._tokenizer.encode(texts, special) for texts in samples]
+        return self.batch([e.ids for e in encodings], [e.type_ids for e in encodings])
+
+    def batch(self, rows: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str, Array]:
+        """From each sample's token ids, and their types."""
+        lengths = np.array(list(map(len, rows)))
         if lengths.max() > self.max_length:
             raise InputError(f"--max-length {self.max_length}: leaves no room for text. Raise it.")
         multiple = 1 if self.masked else self._padding.multiple
@@ -97,8 +104,8 @@ class Encoder:
         mask = np.arange(width) < lengths[:, None]
         mask = mask[:, ::-1] if self._padding.left else mask
         ids, types = np.full(mask.shape, self._pad), np.zeros(mask.shape, np.int64)
-        ids[mask] = [token for encoding in encodings for token in encoding.ids]
-        types[mask] = [kind for encoding in encodings for kind in encoding.type_ids]
+        ids[mask] = [token for row in rows for token in row]
+        types[mask] = [kind for row in kinds for kind in row] or 0
         if self._vocabulary and ids.max(initial=0) >= self._vocabulary:
             raise InputError(
                 f"{self.path}: gave the token {ids.max()}, but the model knows only "
@@ -146,34 +153,48 @@ def _read_settings(path: Path) -> tuple[dict[str, Any], _Padding]:
         raise _unusable(path, error) from error
 
 
-def _load(
-    path: Path, settings: dict[str, Any], max_length: int
-) -> tuple[Callable[[tuple[str, ...]], Any], int]:
-    """A function that encodes one text or pair, and the vocabulary's usual padding token."""
-    try:
-        import tokenizers
-    except ImportError as error:
-        raise InputError(
-            "Reading text needs the tokenizers package. Install the text extra: "
-            "pip install 'quantcli[text]'."
-        ) from error
-    try:
-        # The file's own padding and truncation are replaced in the JSON, which, unlike the
-        # methods that set them, is the same in every version of the library.
-        side = (settings.get("truncation") or {}).get("direction", "Right")
-        truncation = {"max_length": max_length, "strategy": "LongestFirst", "stride": 0}
-        settings = settings | {"padding": None, "truncation": truncation | {"direction": side}}
-        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
-        compiled = hasattr(tokenizer, "compile")  # from version 1.0
-        tokenizer = tokenizer.compile() if compiled else tokenizer
-        known = [*map(tokenizer.token_to_id, _PAD_TOKENS), 0]
-    except Exception as error:  # the library raises plain Exception
-        raise _unusable(path, error) from error
+class Tokenizer:
+    """A tokenizer.json that never pads, and cuts at `max_length` if there is one."""
 
-    def encode(texts: tuple[str, ...]) -> Any:
-        return tokenizer.encode(texts) if compiled and len(texts) > 1 else tokenizer.encode(*texts)
+    def __init__(self, path: Path, max_length: int | None = None) -> None:
+        try:
+            import tokenizers
+        except ImportError as error:
+            raise missing_extra("Reading text", "the tokenizers package", "text") from error
+        self._path, (settings, _) = path, _read_settings(path)
+        with self._blamed():
+            # The file's own padding and truncation are replaced in the JSON, which, unlike the
+            # methods that set them, is the same in every version of the library.
+            side = (settings.get("truncation") or {}).get("direction", "Right")
+            cut = {"max_length": max_length, "strategy": "LongestFirst", "stride": 0}
+            settings["truncation"] = cut | {"direction": side} if max_length else None
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(settings | {"padding": None}))
+            self._compiled = hasattr(loaded, "compile")  # from version 1.0
+            self._library = loaded.compile() if self._compiled else loaded
+            known = [*map(self._library.token_to_id, _PAD_TOKENS), 0]
+        self.usual_padding: int = next(token for token in known if token is not None)
 
-    return encode, next(token for token in known if token is not None)
+    def encode(self, texts: tuple[str, ...], special: bool = True) -> Any:
+        """One text or a pair."""
+        arguments = (texts,) if self._compiled and len(texts) > 1 else texts
+        with self._blamed():
+            return self._library.encode(*arguments, add_special_tokens=special)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        with self._blamed():
+            return self._library.decode(list(tokens), skip_special_tokens=True)
+
+    def opening(self) -> list[int]:
+        """The special tokens that come before every text."""
+        marked, plain = (list(self.encode(("a",), special).ids) for special in (True, False))
+        return marked[: marked.index(plain[0])] if plain and plain[0] in marked else []
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the library raises plain Exception
+            raise _unusable(self._path, error) from error
 
 
 def _unusable(path: Path, error: Exception) -> InputError:

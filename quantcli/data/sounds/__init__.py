@@ -1,0 +1,1 @@
+"""From audio files to the waveforms or features that a speech model takes."""

@@ -1,0 +1,86 @@
+"""Turn chat messages into text with the model's own template, as transformers does."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from quantcli.errors import InputError, first_line
+from quantcli.files import read_text
+
+_DATE = date(2025, 1, 1)  # for templates that print today's, so that runs are repeatable
+
+
+class ChatTemplate:
+    """A template is code that came with a download, so it runs in Jinja2's sandbox."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "tokenizer_config.json"
+        try:
+            settings = json.loads(read_text(self.path)) if self.path.is_file() else {}
+            self._tokens = {
+                name: token["content"] if isinstance(token, dict) else token
+                for name, token in settings.items()
+                if name.endswith("_token") and isinstance(token, str | dict)
+            }
+            source = settings.get("chat_template")
+            if (folder / "chat_template.jinja").is_file():
+                self.path = folder / "chat_template.jinja"
+                source = read_text(self.path)
+            if isinstance(source, list):
+                source = {entry["name"]: entry["template"] for entry in source}.get("default")
+            self._template = _environment().from_string(_without_marks(source or ""))
+        except (
+            OSError,
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            TemplateError,
+        ) as error:
+            raise InputError(
+                f"{self.path}: holds no working chat template ({first_line(error)}). Copy the one "
+                "that came with the model."
+            ) from error
+        if not source:
+            raise InputError(
+                f"{folder}: has no chat template for the data's messages. Put the model's "
+                "chat_template.jinja or tokenizer_config.json beside its tokenizer.json."
+            )
+
+    def __call__(self, messages: Sequence[Mapping[str, Any]], origin: str) -> str:
+        """A chat that does not end with the assistant's turn ends by asking for one."""
+        unanswered = messages[-1]["role"] != "assistant"
+        try:
+            return self._template.render(
+                messages=messages, add_generation_prompt=unanswered, **self._tokens
+            )
+        except Exception as error:  # a template can fail in any way
+            raise InputError(
+                f"{origin}: the chat template in {self.path} failed ({first_line(error)}). Mend "
+                "the row or the template, or pass --skip-bad."
+            ) from error
+
+
+def _environment() -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.globals |= {"raise_exception": _refuse, "strftime_now": _DATE.strftime}
+    # Jinja2's own filter escapes HTML.
+    environment.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False} | how)
+    return environment
+
+
+def _without_marks(source: str) -> str:
+    """transformers' `generation` tag marks the assistant's text, and changes none of it."""
+    return re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", source)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)

@@ -1,0 +1,56 @@
+"""Join running text into full windows, as a language model is trained and scored."""
+
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from quantcli.arrays import Array
+from quantcli.data.reading import Reading
+from quantcli.data.texts.tokens import Encoder, Tokenizer
+from quantcli.files import read_text
+from quantcli.graph.signature import has_cache, output_ports
+
+_FEWEST_WINDOWS = 2  # less text than this is taken for a list of prompts
+
+
+def continues_text(reading: Reading) -> bool:
+    """Whether the model is a causal language model."""
+    if not any("logit" in port.name for port in output_ports(reading.model)):
+        return False
+    for place in reading.places(None, "config.json"):
+        with suppress(OSError, ValueError):
+            if re.search(r'(ForCausalLM|LMHeadModel)"', read_text(place)):
+                return True
+    return has_cache(reading.ports)
+
+
+def rows_to_join(count: int, encoder: Encoder, reading: Reading) -> range | set[int]:
+    """With --limit, a seeded sample of runs of rows, so that a large file is not all tokenized.
+
+    A run has as many rows as a window has tokens, and so fills at least one.
+    """
+    width = encoder.max_length
+    runs = reading.chosen(count // width)
+    if len(runs) == count // width:
+        return range(count)
+    return {run * width + row for run in runs for row in range(width)}
+
+
+def join_windows(
+    lines: Iterable[tuple[str, str]], encoder: Encoder, reading: Reading
+) -> Sequence[tuple[Array, str]]:
+    """Each window's tokens, and where it starts. Empty if the text is too short."""
+    tokenizer = Tokenizer(encoder.path)
+    opening, tokens, origins = tokenizer.opening(), array("i"), list[str]()
+    room = max(encoder.max_length - len(opening), 1)
+    for text, origin in lines:
+        tokens.extend(tokenizer.encode((f"{text}\n",), special=False).ids)
+        origins += [origin] * (-(-len(tokens) // room) - len(origins))
+    count = len(tokens) // room
+    if count < min(_FEWEST_WINDOWS, reading.config.limit or _FEWEST_WINDOWS):
+        return []
+    windows = np.frombuffer(tokens, np.intc)[: count * room].reshape(count, room)
+    return [(np.r_[opening, windows[i]].astype(np.intc), origins[i]) for i in reading.chosen(count)]
