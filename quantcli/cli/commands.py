@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from quantcli.cli import options
-from quantcli.cli.parsing import Command, DataCommand, Option
-from quantcli.cli.streams import write_result
+from quantcli.cli.parsing import Command, DataCommand, Option, ProgramStatus
+from quantcli.cli.streams import announce, write_result
 
 
 @click.command(
@@ -163,6 +163,47 @@ def merge(files: tuple[str, ...], output: str, **flags: Any) -> bool:
     from quantcli.pipeline.merge import merge
 
     return run(lambda config, _: merge(files, output, config), flags, output)
+
+
+@click.command(
+    cls=Command,
+    short_help="Keep a sample of what a program feeds its models.",
+    context_settings={"allow_interspersed_args": False},
+    epilog="""
+        quantcli record -o feeds/ -- python app.py photos/
+        quantcli record -o feeds/ --limit 500 -- python -m ocr.server
+    """,
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@options.output("DIR", "The folder to write, with a folder of batches for each model.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=128,
+    metavar="N",
+    help="Batches to keep for each model, up to 1 GB. Default: 128.",
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="Seed for the sample. Default: 0.")
+def record(command: tuple[str, ...], output: str, limit: int, seed: int) -> ProgramStatus:
+    """Run COMMAND unchanged, and keep a sample of what its Python feeds to ONNX Runtime.
+
+    The program's output and exit status pass through. `--data DIR` then picks the batches of the
+    model in hand.
+    """
+    from pathlib import Path
+
+    from quantcli.pipeline.record import record
+
+    status, batches = record(command, Path(output), limit, seed)
+    for folder, count in batches.items():
+        announce("note", f"Recorded {count} batch(es) in {folder}.")
+    if not batches:
+        announce(
+            "warning",
+            "Nothing was recorded: no Python program ran an ONNX Runtime session. One that "
+            "starts with -I, -E or -S, or clears PYTHONPATH, cannot be seen.",
+        )
+    return ProgramStatus(status)
 
 
 @click.command(

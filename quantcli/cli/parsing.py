@@ -14,6 +14,10 @@ _SOURCE_FLAGS = ("--data", "--eval-data")
 _MODEL_SUFFIXES = (".onnx", ".ort", ".qcal")
 
 
+class ProgramStatus(int):
+    """The exit status of a user's program, which becomes ours."""
+
+
 class Option(click.Option):
     def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

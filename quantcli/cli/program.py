@@ -9,8 +9,17 @@ from io import StringIO
 import click
 
 from quantcli import __version__
-from quantcli.cli.commands import bench, calibrate, compare, completion, inspect, merge, quantize
-from quantcli.cli.parsing import Program
+from quantcli.cli.commands import (
+    bench,
+    calibrate,
+    compare,
+    completion,
+    inspect,
+    merge,
+    quantize,
+    record,
+)
+from quantcli.cli.parsing import Program, ProgramStatus
 from quantcli.cli.signals import StopSignals
 from quantcli.cli.streams import announce, write_error
 from quantcli.errors import InputError, first_line
@@ -26,7 +35,7 @@ class Status(IntEnum):
 
 @click.group(
     cls=Program,
-    commands=[quantize, calibrate, compare, bench, inspect, merge, completion],
+    commands=[quantize, calibrate, compare, bench, inspect, merge, record, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="quantcli quantize model.onnx --data samples/ -o model.int8.onnx",
 )
@@ -39,12 +48,14 @@ def program() -> None:
     """
 
 
-def run_program(arguments: Sequence[str] | None, signals: StopSignals) -> Status:
+def run_program(arguments: Sequence[str] | None, signals: StopSignals) -> int:
     try:
         # A command returns whether its gates passed; --help and --version return 0.
         passed = program.main(arguments, "quantcli", standalone_mode=False)
     except BaseException as error:
         return _interrupted() if signals.received else _failed(error)
+    if isinstance(passed, ProgramStatus):
+        return int(passed)
     return Status.GATE_MISSED if passed is False else Status.DONE
 
 

@@ -12,6 +12,7 @@ from typing import TextIO
 from quantcli.data.conform import listed
 from quantcli.data.readers import READERS, Reader, reader_for
 from quantcli.data.reading import Reading
+from quantcli.data.recordings import own_recording
 from quantcli.errors import InputError
 
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
@@ -23,7 +24,7 @@ def discover(sources: Sequence[str], reading: Reading) -> tuple[Reader, list[Pat
     found: dict[Path, Reader] = {}
     strays: list[Path] = []
     for source in sources:
-        files = expand(source)
+        files = expand(own_recording(source, reading))
         if labels and len(files) > 1:
             files = [f for f in files if f.name != labels.name or f.resolve() != labels]
         readers = {file: reader_for(file) for file in files}

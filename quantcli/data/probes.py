@@ -35,8 +35,7 @@ def probe_batches(
     )
     if masked and not fixed_batch(ids):
         settings = replace(settings, batch_size=_BATCH)
-    folder = None if model_path is None else Path(model_path).absolute().parent
-    reading = Reading(model, ports, settings, folder)
+    reading = Reading(model, ports, settings, None if model_path is None else Path(model_path))
     try:
         read = list(text.read([_SENTENCES], reading).batches)
     except InputError:

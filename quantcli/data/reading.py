@@ -55,7 +55,7 @@ class Reading:
     model: ir.Model
     ports: list[Port]
     config: DataSettings
-    model_folder: Path | None = None
+    model_path: Path | None = None
     prompts: bool = False  # the samples start generation, so a chat loses its last answer
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -118,11 +118,12 @@ class Reading:
         if given is not None:
             path = Path(given).expanduser()
             return [path / name if path.is_dir() else path]
-        if self.model_folder is None:
+        if self.model_path is None:
             return []
-        if self.model_folder.name == "onnx":  # as Hugging Face repositories are laid out
-            return [self.model_folder / name, self.model_folder.parent / name]
-        return [self.model_folder / name]
+        folder = self.model_path.absolute().parent
+        if folder.name == "onnx":  # as Hugging Face repositories are laid out
+            return [folder / name, folder.parent / name]
+        return [folder / name]
 
 
 def fixed_batch(port: Port) -> int | None:

@@ -86,8 +86,8 @@ def open_batches(
 
     A tokenizer.json or an image processor's file is looked for beside `model_path`.
     """
-    folder = None if model_path is None else Path(model_path).absolute().parent
-    reading = Reading(model, input_ports(model), config, folder, prompts)
+    path = None if model_path is None else Path(model_path)
+    reading = Reading(model, input_ports(model), config, path, prompts)
     if isinstance(data, str | os.PathLike):
         return _open_paths([os.fspath(data)], reading)
     if (isinstance(data, Mapping) and data) or hasattr(data, "__array__"):

@@ -19,7 +19,7 @@ def test_git_lfs_pointers(tmp_path, name, model):
 @pytest.mark.parametrize("folder", [".", "onnx"])
 def test_a_companion_file_is_found_beside_the_model(tmp_path, folder):
     file = written(tmp_path / "tokenizer.json", {})
-    reading = Reading(taking("float x"), [], Config(), tmp_path / folder)
+    reading = Reading(taking("float x"), [], Config(), tmp_path / folder / "model.onnx")
     assert reading.companion(None, "tokenizer.json") == file
     assert reading.files == [file]
     with pytest.raises(InputError, match="absent: no such file"):
