@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import onnx_ir as ir
 
-from quantcli.graph.edit import is_constant, scalar, sole_reader
+from quantcli.arrays import Array
+from quantcli.graph.edit import constant, is_constant, scalar, sole_reader
 from quantcli.graph.layers import Layer, layers_of, may_be_float
 from quantcli.graph.operators import Trait, data_inputs, has, op_name, operator_of
-from quantcli.numerics.affine import UNBOUNDED, Range
+from quantcli.numerics.affine import UNBOUNDED, Range, asymmetric
 from quantcli.numerics.gradients import Activation, Clip, HardSwish
 
 LARGEST_CONSTANT = 1e4  # from here on it is a mask
@@ -55,21 +57,31 @@ def integer_maker(value: ir.Value) -> ir.Node | None:
 
 def sensitive_range(value: ir.Value) -> Range:
     """The range outside which no reader of `value` can tell a difference."""
-    gated = _silu_nodes(value)
-    spans = [_SILU if node in gated else operator_of(node).sensitive for node in value.consumers()]
+    spans = [_sensitive_for(node, value) for node in value.consumers()]
     if value.is_graph_output() or not spans:
         return UNBOUNDED
     return min(span[0] for span in spans), max(span[1] for span in spans)
 
 
-def _silu_nodes(x: ir.Value) -> list[ir.Node]:
-    """The Sigmoid and the Mul of each x * Sigmoid(x)."""
-    found = []
-    for node in x.consumers():
-        product = sole_reader(node.outputs[0]) if op_name(node) == "Sigmoid" else None
-        if product is not None and op_name(product) == "Mul" and x in product.inputs:
-            found += [node, product]
-    return found
+def _sensitive_for(reader: ir.Node, value: ir.Value) -> Range:
+    if op_name(reader) == "HardSigmoid":
+        return hard_sigmoid_ramp(reader)
+    return _SILU if _is_part_of_silu(reader, value) else operator_of(reader).sensitive
+
+
+def _is_part_of_silu(reader: ir.Node, x: ir.Value) -> bool:
+    """Whether it is the Sigmoid or the Mul of x * Sigmoid(x)."""
+    for sigmoid in (node for node in x.consumers() if op_name(node) == "Sigmoid"):
+        product = sole_reader(sigmoid.outputs[0])
+        if product and op_name(product) == "Mul" and x in product.inputs:
+            return reader in (sigmoid, product)
+    return False
+
+
+def hard_sigmoid_ramp(node: ir.Node) -> Range:
+    """The inputs at which a HardSigmoid reaches 0 and 1; unbounded if it does not rise."""
+    alpha, beta = node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5)
+    return (-beta / alpha, (1 - beta) / alpha) if alpha > 0 else UNBOUNDED
 
 
 def exact_nodes(model: ir.Model) -> set[ir.Node]:
@@ -124,6 +136,13 @@ def around_convolutions(layers: list[Layer]) -> set[ir.Value]:
     return {value for node in nodes for value in (*activations(node), *integer_results(node))}
 
 
+def is_channels_last(connector: ir.Node) -> bool:
+    """Integer convolutions keep their layout just after one, and on the way to the next."""
+    ahead = _flood([connector], _readers, _connects)
+    others = (*_makers(connector), *(reader for node in ahead for reader in _readers(node)))
+    return any(node is not None and op_name(node) == "Conv" for node in others)
+
+
 def activation_of(layer: Layer) -> Activation:
     """The function that alone reads a layer's output, where its gradient is known."""
     reader = sole_reader(layer.output)
@@ -162,6 +181,8 @@ def is_wrong_on_integers(node: ir.Node) -> bool:
     if node.op_type == "Resize":
         crops = settings.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
         return crops or "axes" in settings
+    if node.op_type == "HardSigmoid":
+        return hard_sigmoid_ramp(node) == UNBOUNDED
     return node.op_type == "MaxPool" and len(node.outputs) > 1
 
 
@@ -171,14 +192,20 @@ def _connects(node: ir.Node) -> bool:
     if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest":
         return False
     operands = activations(node)
-    fixed = (value for value in data_inputs(node) if value not in operands)
-    # A single number is exact in 8 bits, and a constant for each channel is not.
-    exact = all(node.op_type in ("Add", "Mul") and _is_modest(scalar(value)) for value in fixed)
-    return exact and bool(operands) and all(map(may_be_float, operands))
+    fixed = (constant(value) for value in data_inputs(node) if value not in operands)
+    fits = all(content is not None and _fits_8_bits(node, content) for content in fixed)
+    return fits and bool(operands) and all(map(may_be_float, operands))
 
 
-def _is_modest(number: float | None) -> bool:
-    return number is not None and abs(number) < LARGEST_CONSTANT
+def _fits_8_bits(node: ir.Node, content: Array) -> bool:
+    """A shift for each channel is rounded no more coarsely than the sum. Factors must be exact."""
+    per_channel = content.size == max(content.shape, default=1) > 0
+    if content.dtype != np.float32 or not per_channel or not abs(content).max() < LARGEST_CONSTANT:
+        return False
+    rounded = asymmetric((float(content.min()), float(content.max()))).round_trip(content)
+    return node.op_type == "Add" or (
+        node.op_type == "Mul" and np.allclose(rounded, content, atol=0)
+    )
 
 
 def _readers(node: ir.Node) -> Iterable[ir.Node]:

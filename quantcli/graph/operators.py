@@ -101,7 +101,7 @@ OPERATORS: dict[str, Operator] = {
     f"{CONTRIB}.Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
     "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6), bounded=True),
     "BatchNormalization": Operator(keeps_channels=True, gain_axis=1),
-    "HardSigmoid": _ELEMENTWISE,
+    "HardSigmoid": Operator(integer="computes", keeps_channels=True, bounded=True),
     "InstanceNormalization": Operator(keeps_channels=True, gain_axis=1),
     "LayerNormalization": _NORM,
     "RMSNormalization": _NORM,

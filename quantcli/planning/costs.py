@@ -1,7 +1,7 @@
 """What kernels and conversions cost on a CPU, in float multiply-adds.
 
-The figures are ratios taken from ONNX Runtime on AVX2, where integers gain least. They are
-constants so that the same inputs always give the same model.
+The figures are ratios taken from ONNX Runtime on AVX2, and `benchmarks/cost_table.py` measures
+them again. They are constants so that the same inputs always give the same model.
 """
 
 import math
@@ -10,22 +10,28 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.graph.edit import name_of, rank
-from quantcli.graph.flow import integer_results
+from quantcli.graph.edit import name_of, rank, scalar
+from quantcli.graph.flow import integer_results, is_channels_last
 from quantcli.graph.layers import Layer, layers_of
 from quantcli.graph.operators import data_inputs
 from quantcli.numerics.formats import Format
 
-_INTEGER_PRODUCT = 0.5
-# A depthwise convolution is bound by memory, in float and in integers.
-_DEPTHWISE_FLOAT, _DEPTHWISE_INTEGER = 3.0, 3.0
+LANES = 16  # an integer convolution computes this many output channels at a time
+
+# A product's cost in float and on integers. Only a dense layer keeps the processor busy.
+_DENSE, _DEPTHWISE, _STEM, _RECURRENT = (1.0, 0.5), (2.0, 2.2), (2.2, 0.5), (2.5, 0.85)
+# A stem reads an image. By its channels: what an integer kernel pays to fetch each tap of a pixel.
+_STEM_TAP = {1: 145.0, 2: 145.0, 3: 65.0, 4: 65.0}
+_SCATTER = 35.0  # each sum that a ConvTranspose in float adds into its output
 _REQUANTIZE = 8.0  # an output value
 _QUANTIZE_ROW, _FIND_RANGE = 4.0, 4.0  # a linear layer's input value
 _ADD_BIAS = 4.0  # its output value
 _SCALE_ROW_IN, _SCALE_ROW_OUT, _NODES_PER_TOKEN = 12.0, 6.0, 4  # more, for a range a token
 _ELEMENT_FLOAT, _ELEMENT_INTEGER = 12.0, 8.0
+_SLOW_ON_INTEGERS = {"Mul": 13.0, "Sigmoid": 15.0, "LeakyRelu": 15.0, "HardSwish": 18.0}
+_POOL_CHANNELS_FIRST = 140.0
 # Between float and integer feature maps, the layout changes as well as the type.
-_CONVERT = 40.0
+_CONVERT = 28.0
 _EXTRA_NODE = 20_000.0
 
 
@@ -47,11 +53,15 @@ class Costs:
 
     def layer(self, layer: Layer, format: Format) -> float:
         products = self.products(layer)
+        in_float, on_integers = _product_costs(layer)
         if not format.ranges:
-            return products * (_DEPTHWISE_FLOAT if layer.depthwise else 1)
-        products_cost = products * (_DEPTHWISE_INTEGER if layer.depthwise else _INTEGER_PRODUCT)
+            scattered = products / layer.input_channels if layer.kind == "deconv" else 0
+            return products * in_float + scattered * _SCATTER
+        products_cost = products * on_integers
         if layer.convolves:
-            return products_cost + self.size(integer_results(layer.node)[0]) * _REQUANTIZE
+            written = self.size(integer_results(layer.node)[0])
+            fetching = products / (layer.outputs * layer.input_channels) * _tap_cost(layer)
+            return (products_cost + written * _REQUANTIZE) * _idle_lanes(layer) + fetching
         per_value = _QUANTIZE_ROW + (0 if format.static else _FIND_RANGE)
         cost = products_cost + self.size(layer.input) * per_value + _EXTRA_NODE
         if format.per_token:
@@ -67,10 +77,37 @@ class Costs:
 
     def connector(self, node: ir.Node, integer: bool) -> float:
         size = max(map(self.size, (*data_inputs(node), *integer_results(node))))
-        return size * (_ELEMENT_INTEGER if integer else _ELEMENT_FLOAT)
+        if not integer:
+            return size * _ELEMENT_FLOAT
+        if node.op_type in ("Add", "Mul") and any(scalar(v) is not None for v in node.inputs):
+            return 0  # the kernel before it nearly always does its work
+        if node.op_type == "MaxPool" and not is_channels_last(node):
+            return size * _POOL_CHANNELS_FIRST
+        return size * _SLOW_ON_INTEGERS.get(node.op_type, _ELEMENT_INTEGER)
 
     def conversion(self, value: ir.Value) -> float:
         return self.size(value) * _CONVERT + _EXTRA_NODE
+
+
+def _product_costs(layer: Layer) -> tuple[float, float]:
+    if layer.depthwise:
+        return _DEPTHWISE
+    if _tap_cost(layer):
+        return _STEM
+    return _RECURRENT if layer.kind == "lstm" else _DENSE
+
+
+def _tap_cost(layer: Layer) -> float:
+    is_dense = layer.kind == "conv" and layer.groups == 1
+    return _STEM_TAP.get(layer.input_channels, 0) if is_dense else 0
+
+
+def _idle_lanes(layer: Layer) -> float:
+    """How many output channels are paid for, for each one that is wanted."""
+    outputs = layer.outputs if layer.depthwise else layer.outputs // layer.groups
+    if layer.kind == "deconv":
+        outputs *= math.prod(layer.node.attributes.get_ints("strides", ()))
+    return math.ceil(outputs / LANES) * LANES / outputs
 
 
 def _lstm_input_width(layer: Layer) -> int:

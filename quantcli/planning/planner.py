@@ -157,7 +157,7 @@ class Planner:
             else:
                 cost += in_float if choice.format.static else chosen
         if not prices:
-            return readers, cost
+            return readers, cost + sum(in_float for in_float, _ in self._connectors.values())
         integer, price = place(prices | self._connectors, readers, self.costs)
         return integer | readers, cost + price
 

@@ -81,7 +81,11 @@ class Scales:
         inside = (clamp_bounds(maker) if maker and absorbs else None) or UNBOUNDED
         if maker is not None and maker.op_type in self._target.fixed:
             return Scale(self._target.fixed[maker.op_type], "fixed by the target")
-        span, method = self._range(value, names, clips)
+        is_gate = self._target.tunes_kernels and producer(value, "HardSigmoid") is not None
+        if is_gate and not any(map(self.is_set_by_rule, names)):
+            span, method = (0.0, 1.0), "fixed by its operator"
+        else:
+            span, method = self._range(value, names, clips)
         unsigned = maker is not None and maker.op_type in self._target.unsigned_after
         affine = asymmetric(span) if unsigned else self._target.affine(span, inside)
         if self._target.tunes_kernels and root in wiring.written and not self.is_set_by_rule(root):

@@ -38,6 +38,9 @@ def stays_on_integers(result):
         ("h = HardSwish(a) m = Mul(gain, h) b = Add(m, shift)", 1, 1),
         ("h = HardSwish(a) b = Add(h, nudge)", 1, 2),
         ("h = HardSwish(a) m = Mul(h, flip) b = Add(m, h)", 2, 2),
+        ("g = HardSigmoid(a) b = Mul(a, g)", 1, 1),
+        ("b = HardSigmoid <alpha = 0.4, beta = 0.2> (a)", 0, 0),
+        ("b = HardSigmoid <alpha = 1.0, beta = -0.25> (a)", 0, 1),
         ("c = Clip(a, zero, one) b = Add(c, shift)", 0, 1),
     ],
 )
@@ -48,7 +51,7 @@ def test_hard_swish_and_single_numbers_stay_on_integers(body, products, sums):
     assert result.sqnr() > 28
 
 
-def test_a_squeeze_and_excite_block_leaves_integers_only_for_its_gate():
+def test_a_squeeze_and_excite_block_stays_on_integers():
     body = (
         "h = HardSwish(a) p = ReduceMean <axes = [2, 3]> (h) s = Conv(p, squeeze) r = Relu(s)"
         " e = Conv(r, excite) g = HardSigmoid(e) b = Mul(h, g)"
@@ -56,6 +59,7 @@ def test_a_squeeze_and_excite_block_leaves_integers_only_for_its_gate():
     result = on_integers(between_convolutions(body))
     wanted = {"QLinearConv": 4, "QLinearGlobalAveragePool": 1, "QLinearMul": 2, "Transpose": 2}
     assert {op: result.kernels[op] for op in wanted} == wanted
+    assert stays_on_integers(result)
     assert result.sqnr() > 28
 
 
@@ -127,3 +131,28 @@ def test_a_transposed_convolution_runs_as_a_plain_one(kernel, settings):
     assert stays_on_integers(result)
     assert result.kernels["Transpose"] <= 3
     assert result.sqnr() > 30
+
+
+@pytest.mark.parametrize(
+    ("ending", "channels"),
+    [
+        ("y = Conv(m, project)", 32),
+        ("t = Conv(m, project) y = Concat <axis = 1> (t, h)", 24),
+        ("t = Add(m, each) y = Conv <pads = [1, 1, 1, 1]> (t, project)", 24),
+        ("t = Conv(m, single) k = Mul(m, t) y = Conv(k, project)", 24),
+    ],
+)
+def test_spare_depthwise_channels_change_nothing(ending, channels, monkeypatch):
+    body = (
+        "a = Conv(x, expand, b) r = Relu(a) h = Conv <group = 24> (r, depth, b)"
+        f" p = GlobalAveragePool(h) e = Conv(p, excite) g = Sigmoid(e) m = Mul(h, g) {ending}"
+    )
+    constants = {
+        "expand": (24, 8, 1, 1), "b": (24,), "depth": (24, 1, 3, 3), "excite": (24, 24, 1, 1),
+        "project": (8, 24, 1, 1), "single": (1, 24, 1, 1), "each": np.ones((24, 1, 1), np.float32),
+    }  # fmt: skip
+    model = build(f"(float[n,8,6,6] x) => (float[] y) {{ {body} }}", **constants)
+    result, plain = on_integers(model), untuned(model, monkeypatch)
+    groups = [a.i for node in result.model.graph.node for a in node.attribute if a.name == "group"]
+    assert groups == [channels]
+    np.testing.assert_array_equal(run(result.path, result.data), run(plain.path, result.data))

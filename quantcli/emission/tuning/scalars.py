@@ -20,7 +20,7 @@ def fold_scalar(editor: Editor, node: ir.Node, absorbed: Collection[str]) -> Non
     """`absorbed` names the clamps that ranges enforce, so that those ranges must stay."""
     rounding, operands = sole_reader(node.outputs[0]), [(v, _number(v)) for v in node.inputs]
     number = next((number for _, number in operands if number is not None), None)
-    source = next((_unrounded(v, absorbed) for v, number in operands if number is None), None)
+    source = next((unrounded(v, absorbed) for v, number in operands if number is None), None)
     if rounding is None or number is None or source is None:
         return
     scale, zero = (scalar(value) or 0 for value in rounding.inputs[1:])
@@ -44,7 +44,7 @@ def _number(value: ir.Value | None) -> float | None:
     return (integer - zero) * scale if len(stored.shape or ()) <= 1 else None
 
 
-def _unrounded(value: ir.Value | None, absorbed: Collection[str]) -> ir.Value | None:
+def unrounded(value: ir.Value | None, absorbed: Collection[str]) -> ir.Value | None:
     """The result of the kernel whose QDQ pair makes `value`, for one reader alone."""
     back = producer(value, "DequantizeLinear")
     there = producer(back.inputs[0], "QuantizeLinear") if back else None
