@@ -47,7 +47,10 @@ def check_folder(path: Path, inputs: Iterable[Path] = (), reports: Collection[Pa
 
 @contextmanager
 def atomic_folder(path: Path, reports: Collection[Path] = ()) -> Iterator[Path]:
-    """An empty folder that takes the name `path` only once the block ends without an error."""
+    """An empty folder that takes the name `path` only once the block ends without an error.
+
+    The block may remove it, to write nothing.
+    """
     try:
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -56,6 +59,8 @@ def atomic_folder(path: Path, reports: Collection[Path] = ()) -> Iterator[Path]:
             draft, earlier = folder.path / "draft", folder.path / "earlier"
             draft.mkdir()
             yield draft
+            if not draft.exists():
+                return
             digests = {name: file_digest(draft / name) for name in _files(draft)}
             (draft / MANIFEST).write_text(json.dumps(digests, indent=1))
             check_folder(path, reports=reports)  # again, as the work may have taken long

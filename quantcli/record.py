@@ -7,6 +7,7 @@ FORMAT_VERSION = 1
 Command: TypeAlias = Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
 EvaluationSource: TypeAlias = Literal["eval-data", "set-aside", "calibration", "data", "none"]
 Verdict: TypeAlias = Literal["good", "degraded", "broken", "unverified"]
+Phase: TypeAlias = Literal["encoder", "prompt", "step"]
 StepOutcome: TypeAlias = Literal["kept", "undone", "skipped"]
 
 
@@ -59,6 +60,7 @@ class LayerInfo(TypedDict):
     weight: str
     parameters: int
     input: str | None  # its activation's key in `tensors`
+    graph: NotRequired[str]  # in an export that generates, its file
     kernel: NotRequired[str]  # the operator that ONNX Runtime really runs for it
     integer_kernel: NotRequired[bool]
     sensitivity: NotRequired[float]  # the outputs' SQNR in dB with only this layer quantized
@@ -184,6 +186,7 @@ class Benchmark(TypedDict):
     throughput: float  # samples a second
     speedup: float  # over the first model: the median of the ratios, run by run
     operators: list[OperatorTime]  # slowest first
+    phase: NotRequired[Phase]  # of an export that generates; `speedup` is within the phase
 
 
 class PortInfo(TypedDict):
@@ -240,7 +243,8 @@ class Report(TypedDict):
     verdict: NotRequired[Verdict]
     task: NotRequired[TaskInfo]
     quality: NotRequired[Quality]
-    speed: NotRequired[Speed]
+    speed: NotRequired[Speed]  # of an export that generates, a decoding step's
+    prompt_speed: NotRequired[Speed]  # of such an export, up to its first token
     size: NotRequired[Size]
     kernels: NotRequired[dict[str, int]]  # operator: count, as ONNX Runtime runs the model
     gates: NotRequired[list[Gate]]

@@ -17,10 +17,11 @@ from quantcli.cli.streams import announce, write_result
         quantcli quantize model.onnx --data samples/ --min-sqnr 25 -o int8.onnx
         quantcli quantize model.onnx --calibration stats.qcal -o int8.onnx
         quantcli quantize decoder.onnx --weights int4 -o int4.onnx
+        quantcli quantize whisper-tiny/ --data clips/ -o whisper-tiny-int8/
     """,
 )
 @click.argument("model", type=options.PATH)
-@options.output("OUT.onnx", "The model to write. Reports go beside it by default.")
+@options.output("OUT.onnx", "The model or folder to write. Reports go beside it by default.")
 @options.flags(
     *options.DATA,
     *options.RECIPE,
@@ -33,14 +34,19 @@ from quantcli.cli.streams import announce, write_result
     "sample-limit",
 )
 def quantize(model: str, output: str, **flags: Any) -> bool:
-    """Quantize MODEL, then measure its error, size and speed against the float model."""
+    """Quantize MODEL, then measure its error, size and speed against the float model.
+
+    MODEL is an .onnx file, or a folder from `optimum-cli export onnx`.
+    """
     from quantcli.cli.run import run
-    from quantcli.pipeline.quantize import quantize
+    from quantcli.pipeline.exports.layout import is_folder
+    from quantcli.pipeline.exports.quantize import quantize
 
     return run(
         lambda config, progress: quantize(model, None, output, config, progress=progress),
         flags,
         output,
+        is_folder(model),
     )
 
 
@@ -61,7 +67,7 @@ def calibrate(model: str, output: str, **flags: Any) -> bool:
     `quantcli quantize --calibration` takes the file, for any range method and any target.
     """
     from quantcli.cli.run import run
-    from quantcli.pipeline.calibrate import calibrate
+    from quantcli.pipeline.exports.calibrate import calibrate
 
     return run(
         lambda config, progress: calibrate(model, None, output, config, progress=progress),
@@ -84,7 +90,7 @@ def calibrate(model: str, output: str, **flags: Any) -> bool:
 def compare(reference: str, other: str, **flags: Any) -> bool:
     """Measure how far OTHER's outputs are from REFERENCE's, whoever quantized it."""
     from quantcli.cli.run import run
-    from quantcli.pipeline.compare import compare
+    from quantcli.pipeline.exports.compare import compare
 
     return run(
         lambda config, progress: compare(reference, other, None, config, progress=progress), flags
@@ -121,7 +127,7 @@ def compare(reference: str, other: str, **flags: Any) -> bool:
 def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) -> bool:
     """Time MODELS in turn on the same batches, which are random when there is no --data."""
     from quantcli.cli.run import run
-    from quantcli.pipeline.bench import bench
+    from quantcli.pipeline.exports.bench import bench
 
     return run(
         lambda config, progress: bench(
@@ -144,7 +150,7 @@ def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) 
 def inspect(file: str, **flags: Any) -> bool:
     """Describe FILE: a model's inputs, operators, bytes and kernels, or a .qcal file's ranges."""
     from quantcli.cli.run import run
-    from quantcli.pipeline.inspect import inspect
+    from quantcli.pipeline.exports.inspect import inspect
 
     return run(lambda config, _: inspect(file, config), flags)
 

@@ -22,7 +22,10 @@ _MOST_WARNINGS = 12
 
 
 def run(
-    call: Callable[[Config, Progress], Report], flags: dict[str, Any], output: str | None = None
+    call: Callable[[Config, Progress], Report],
+    flags: dict[str, Any],
+    output: str | None = None,
+    is_folder: bool = False,
 ) -> bool:
     """Build the config, make the call, print what came of it, and say whether it passed."""
     as_json, quiet, file = flags.pop("json"), flags.pop("quiet"), flags.pop("config")
@@ -31,8 +34,10 @@ def run(
     if output == "":
         raise InputError("--output: the path is empty. Is a shell variable unset?")
     command = click.get_current_context().command.name or ""
-    reports = report_paths(config, Path(output) if output else None, command)
-    if file and output:  # the library checks the other inputs, but never hears of this one
+    reports = report_paths(config, Path(output) if output else None, command, is_folder)
+    if (
+        file and output and not Path(output).is_dir()
+    ):  # the library checks the other inputs, but never hears of this one
         check_outputs([Path(output)], [Path(file)])
 
     # A print in the user's --loader or --metric must not land in the JSON.

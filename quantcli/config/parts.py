@@ -26,6 +26,7 @@ TaskName: TypeAlias = Literal[
     "segmentation",
     "ctc",
     "language-model",
+    "generation",
     "audio",
     "tensor",
 ]

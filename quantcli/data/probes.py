@@ -21,7 +21,7 @@ _BATCH = 4
 
 
 def probe_batches(
-    model: ir.Model, config: DataSettings, model_path: PathLike | None
+    model: ir.Model, config: DataSettings, model_path: PathLike | None, most: int | None = None
 ) -> BatchStream | None:
     """None unless there is a working tokenizer, and text can fill every input."""
     ports = input_ports(model)
@@ -31,7 +31,7 @@ def probe_batches(
     masked = any(port.role == "mask" for port in ports)
     # The flags that describe the user's own files do not apply.
     settings = DataSettings(
-        tokenizer=config.tokenizer, max_length=config.max_length, keep_lines=True
+        tokenizer=config.tokenizer, max_length=config.max_length, keep_lines=True, limit=most
     )
     if masked and not fixed_batch(ids):
         settings = replace(settings, batch_size=_BATCH)

@@ -1,12 +1,18 @@
 """Keep a batch or a set of outputs in scratch files until it is needed again."""
 
 import copy
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
+from quantcli.arrays import Array
 from quantcli.graph.storage import LARGE_BYTES, FileTensor, stored
+
+# By the array's id. An encoder's output, which every decoding step holds, is written only once.
+_read_only: dict[int, ir.TensorProtocol] = {}
 
 
 class SpilledBatch:
@@ -26,8 +32,17 @@ class SpilledBatch:
             and value.nbytes >= LARGE_BYTES
             and value.dtype.kind in "biuf"
         ):
-            return stored(value)
+            return _stored_once(value)
         return copy.copy(value)  # a loader may fill the same array again
+
+
+def _stored_once(array: Array) -> ir.TensorProtocol:
+    if array.flags.writeable or not array.flags.owndata:
+        return stored(array)
+    if id(array) not in _read_only:
+        _read_only[id(array)] = stored(array)
+        weakref.finalize(array, _read_only.pop, id(array))
+    return _read_only[id(array)]
 
 
 def _take(value: Any) -> Any:

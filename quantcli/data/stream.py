@@ -20,7 +20,7 @@ from quantcli.data.reading import Reading, Source
 from quantcli.data.synthetic import random_batches, unusual_image_size
 from quantcli.errors import InputError
 from quantcli.files import PathLike
-from quantcli.graph.signature import input_ports
+from quantcli.graph.signature import has_cache, input_ports
 
 Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Batch] | Batch
 
@@ -84,10 +84,14 @@ def open_batches(
 ) -> BatchStream:
     """Paths, globs, "-" or batches; with none, `config.loader` or else `config.random`.
 
-    A tokenizer.json or an image processor's file is looked for beside `model_path`.
+    A tokenizer.json or an image processor's file is looked for beside `model_path`. With
+    `prompts`, the samples start generation, whose loop makes a decoder's other inputs.
     """
     path = None if model_path is None else Path(model_path)
-    reading = Reading(model, input_ports(model), config, path, prompts)
+    ports = input_ports(model)
+    if prompts and has_cache(ports):
+        ports = [port for port in ports if port.role not in ("cache", "use_cache", "positions")]
+    reading = Reading(model, ports, config, path, prompts)
     if isinstance(data, str | os.PathLike):
         return _open_paths([os.fspath(data)], reading)
     if (isinstance(data, Mapping) and data) or hasattr(data, "__array__"):

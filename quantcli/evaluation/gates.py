@@ -19,6 +19,7 @@ class Measured:
     speed: Speed | None = None
     size: Size | None = None
     unjudged: Sequence[str] = ()  # outputs that not even the task could judge
+    prompt_speed: Speed | None = None  # of generation, where `speed` is that of a step
 
 
 def check_gates(config: GateSettings, measured: Measured) -> list[Gate]:

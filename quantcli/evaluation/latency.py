@@ -16,6 +16,16 @@ _SECONDS = 1.0
 _MIN_PAIRS, _MAX_PAIRS = 9, 200  # of nine runs, the second and the eighth bound a 95% interval
 
 
+class OwnFeeds:
+    """A session that is timed on its own form of each of `batches`, such as with its own cache."""
+
+    def __init__(self, session: Session, batches: Sequence[Batch], own: Sequence[Batch]) -> None:
+        self._session, self._own = session, dict(zip(map(id, batches), own, strict=True))
+
+    def run(self, feed: Batch) -> dict[str, Array]:
+        return self._session.run(self._own[id(feed)])
+
+
 def measure_speed(reference: Session, candidate: Session, batches: Sequence[Batch]) -> Speed:
     """A brief measurement: about a second, unless nine runs of each take longer."""
     times = time_runs([reference, candidate], batches, 1, _MIN_PAIRS, _MAX_PAIRS, _SECONDS)

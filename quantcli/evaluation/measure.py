@@ -19,6 +19,7 @@ from quantcli.evaluation.labels import Labels
 from quantcli.evaluation.tasks import recognise
 from quantcli.evaluation.tasks.ctc import Ctc
 from quantcli.evaluation.tasks.evidence import Evidence
+from quantcli.evaluation.tasks.generation import Generation
 from quantcli.evaluation.tasks.tensor import Tensor, sorted_outputs
 from quantcli.evaluation.verdict import judged, unmeasured
 from quantcli.evaluation.views import ShownSample
@@ -104,7 +105,11 @@ def evaluate(
     """The second session against the first. `show` is how many of the worst samples to keep."""
     comparison, worst = Comparison(criteria), WorstSamples(show)
     predictions, labels = (Predictions(), Predictions()), eval_set.labels
-    by_text = labels is not None and isinstance(criteria.task, Ctc) and not labels.are_classes
+    by_text = (
+        labels is not None
+        and isinstance(criteria.task, Ctc | Generation)
+        and not labels.are_classes
+    )
     kept: list[Batch] = []
     origins: list[str] = []
     for batch, batch_origins in progress(eval_set.batches, "Measuring", eval_set.total):
@@ -128,7 +133,7 @@ def evaluate(
     if labels and not by_text:
         quality["reference_accuracy"] = predictions[0].accuracy(labels, origins)
         quality["accuracy"] = predictions[1].accuracy(labels, origins)
-    elif labels and isinstance(criteria.task, Ctc) and task["samples"]:
+    elif labels and isinstance(criteria.task, Ctc | Generation) and task["samples"]:
         truths = labels.texts(task["samples"], origins) or []
         task["details"] |= criteria.task.against(comparison.scored, truths)
     measured = Measured(verdict, task, quality, unjudged=comparison.unjudged_outputs())

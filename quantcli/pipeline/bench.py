@@ -12,7 +12,7 @@ from quantcli.arrays import Array, Batch, sample_count
 from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
 from quantcli.errors import InputError
-from quantcli.evaluation.latency import speedups, spread, time_runs
+from quantcli.evaluation.latency import OwnFeeds, speedups, spread, time_runs
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.pipeline.compare import require_same_inputs
@@ -62,20 +62,36 @@ def bench(
         copy.deepcopy(batch) for batch in islice(stream, min(_MAX_BATCHES, runs or _MAX_RUNS))
     ]
 
-    sessions = [OnnxRuntime(s.path, config.provider, config.threads).open(s.model) for s in sources]
-    limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
-    times = time_runs(sessions, batches, warmup, *limits, progress)
-    del sessions  # make room for the profiler's own
+    timings = time_models(sources, [batches] * len(sources), config, runs, warmup, progress)
 
     report = new_report("bench", config)
-    report["data"] = data_info(stream, 0, min(len(batches), len(times)), "none")
+    report["data"] = data_info(stream, 0, min(len(batches), timings[0]["runs"]), "none")
     report["warnings"] += stream.warnings
-    report["benchmarks"] = [
-        _benchmark(source, times[:, index], speedups(times)[index], batches, config)
-        for index, source in enumerate(progress(sources, "Profiling", len(sources)))
-    ]
+    report["benchmarks"] = timings
     write_reports(report, paths)
     return report
+
+
+def time_models(
+    sources: Sequence[Source],
+    feeds: Sequence[Sequence[Batch]],
+    config: Config,
+    runs: int | None,
+    warmup: int,
+    progress: Progress,
+) -> list[Benchmark]:
+    """`feeds` holds each model's form of the same batches."""
+    sessions = [
+        OwnFeeds(OnnxRuntime(s.path, config.provider, config.threads).open(s.model), feeds[0], own)
+        for s, own in zip(sources, feeds, strict=True)
+    ]
+    limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
+    times = time_runs(sessions, feeds[0], warmup, *limits, progress)
+    del sessions  # make room for the profiler's own
+    return [
+        _benchmark(source, times[:, index], speedups(times)[index], feeds[index], config)
+        for index, source in enumerate(progress(sources, "Profiling", len(sources)))
+    ]
 
 
 def _benchmark(

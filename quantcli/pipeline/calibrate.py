@@ -11,13 +11,13 @@ from quantcli.calibration.shard import Shard
 from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import named_channel_axes, watched_tensors
 from quantcli.config import Config
-from quantcli.data.stream import Data, open_batches
+from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.edit import name_of
 from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.flow import around_convolutions
 from quantcli.graph.layers import find_layers
-from quantcli.graph.load import load_model
+from quantcli.graph.load import Source, load_model
 from quantcli.graph.prepare import prepare
 from quantcli.graph.signature import Signature
 from quantcli.pipeline.libraries import with_custom_ops
@@ -45,7 +45,18 @@ def calibrate(
     source = load_model(model)
     stream = open_batches(config.data if data is None else data, source.model, config, source.path)
     check_outputs([output, saved, *paths], [*source.files, *stream.files])
-    identity = fingerprint(source.model)
+    report = calibrate_graph(source, stream, output, config, progress)
+    report["warnings"][:0] = stream.warnings
+    write_reports(report, paths)
+    saved.unlink(missing_ok=True)
+    return report
+
+
+def calibrate_graph(
+    source: Source, stream: BatchStream, output: Path, config: Config, progress: Progress
+) -> Report:
+    """Write the .qcal file. The caller removes its checkpoint, once nothing more can fail."""
+    saved, identity = checkpoint_path(output), fingerprint(source.model)
     prepared = prepare(
         source, OnnxRuntime(source.path).evaluate, fold="folding" not in config.without
     )
@@ -80,10 +91,5 @@ def calibrate(
             else f"There is no {saved} to resume from, so every batch was run."
         )
     report["tensors"] = describe_tensors(tensors, config, feature_maps)
-    report["warnings"] += [
-        *stream.warnings,
-        *(shard.warnings() or unseen_warnings(layers, tensors)),
-    ]
-    write_reports(report, paths)
-    saved.unlink(missing_ok=True)
+    report["warnings"] += shard.warnings() or unseen_warnings(layers, tensors)
     return report

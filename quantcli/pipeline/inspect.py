@@ -31,7 +31,7 @@ def inspect(path: PathLike, config: Config | None = None) -> Report:
     else:
         source = load_model(path)
         check_outputs(paths, source.files)
-        _add_model(report, source, config)
+        add_model(report, source, config)
     write_reports(report, paths)
     return report
 
@@ -48,7 +48,7 @@ def _add_statistics(report: Report, path: Path, config: Config) -> None:
     report["tensors"] = describe_tensors(statistics.tensors, config, statistics.feature_maps)
 
 
-def _add_model(report: Report, source: Source, config: Config) -> None:
+def add_model(report: Report, source: Source, config: Config) -> None:
     report["model"] = model_info(source)
     report["structure"] = describe_structure(source.model)
     try:

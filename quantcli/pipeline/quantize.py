@@ -1,6 +1,6 @@
 """Calibrate, quantize, check and report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from quantcli.errors import InputError
 from quantcli.evaluation.check import Checker
 from quantcli.evaluation.gates import Measured, check_gates
 from quantcli.evaluation.measure import EvalSet, Peeked, open_labels
+from quantcli.evaluation.views import ShownSample
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.edit import name_of
 from quantcli.graph.load import Source, load_model
@@ -50,6 +51,21 @@ def quantize(
     """
     config, output = config or Config(), Path(output)
     paths = report_paths(config, output, "quantize")
+    report, shown = quantize_graph(model, data, output, paths, config, eval_data, progress)
+    write_reports(report, paths, shown)
+    return report
+
+
+def quantize_graph(
+    model: PathLike,
+    data: Data | None,
+    output: Path,
+    paths: list[Path],
+    config: Config,
+    eval_data: Data | None,
+    progress: Progress,
+) -> tuple[Report, Sequence[ShownSample]]:
+    """Write the model. The reports, at `paths`, are left to the caller."""
     require_provider(config.provider)
     source = load_model(model)
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
@@ -63,7 +79,7 @@ def quantize(
     fitting, held_out = (Peeked(s) if s else None for s in (stream or probes, evaluation))
 
     built = build(source, fitting, config, progress, held_out, held_out is None, bool(probes))
-    _require_finite_ranges(built.outcome.recipe, source.path)
+    require_finite_ranges(built.outcome.recipe, source.path)
     quantized = built.outcome.recipe.build(progress)
     eval_set, origin = _eval_set(built, fitting, held_out, bool(probes), config)
     prepared = built.prepared if source.bytes <= MOST_BYTES_TO_OPEN_TWICE else None
@@ -84,8 +100,7 @@ def quantize(
     report["output"] = str(output) if wanted else None
     if wanted:
         save_model(quantized, output, keep=source.files)
-    write_reports(report, paths, checked.evaluation.shown)
-    return report
+    return report, checked.evaluation.shown
 
 
 def open_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:
@@ -113,7 +128,7 @@ def _open_eval_data(source: Source, data: Data | None, config: Config) -> BatchS
     return None
 
 
-def _require_finite_ranges(recipe: Recipe, path: Path) -> None:
+def require_finite_ranges(recipe: Recipe, path: Path) -> None:
     """With no finite range nothing is quantized, and the float model would pass every gate."""
     if any(choice.format is not FLOAT32 for choice in recipe.plan.layers.values()):
         return

@@ -15,6 +15,8 @@ def add_measured(report: Report, measured: Measured, config: GateSettings) -> No
         report["quality"] = measured.quality
     if measured.speed:
         report["speed"] = measured.speed
+    if measured.prompt_speed:
+        report["prompt_speed"] = measured.prompt_speed
     report["size"] = measured.size
     report["gates"] = check_gates(config, measured)
     report["passed"] = all(gate["passed"] for gate in report["gates"])

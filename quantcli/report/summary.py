@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quantcli.record import DataInfo, Gate, LayerInfo, Quality, Report, is_float_layer
+from quantcli.record import DataInfo, Gate, LayerInfo, Quality, Report, Speed, is_float_layer
 from quantcli.report import text
 
 _RANDOM_RANGES = (
@@ -69,7 +69,7 @@ def headline(report: Report) -> str:
     if gates:
         return "Passed every gate"
     if "benchmarks" in report:
-        return f"Timed {text.counted(len(report['benchmarks']), 'model')}"
+        return f"Timed {text.counted(len(_timed(report)), 'model')}"
     return f"{'Compared' if 'other' in report else 'Contents of'} {subject(report)}"
 
 
@@ -78,7 +78,7 @@ def subject(report: Report) -> str:
     if "other" in report:
         return f"{report['other']['path']} with {report['model']['path']}"
     if "benchmarks" in report:
-        return ", ".join(benchmark["model"]["path"] for benchmark in report["benchmarks"])
+        return ", ".join(_timed(report))
     if "statistics" in report:
         return report["statistics"]["path"]
     return report["model"]["path"] if "model" in report else report.get("output") or ""
@@ -126,6 +126,11 @@ def figures(report: Report) -> list[Figure]:
     return found
 
 
+def _timed(report: Report) -> list[str]:
+    timings = report["benchmarks"]
+    return [x["model"]["path"] for x in timings if x.get("phase") == timings[0].get("phase")]
+
+
 def _differ(value: float | None, limit: float, digits: int) -> bool:
     return value is None or float(f"{value:.{digits}g}") != limit
 
@@ -151,16 +156,22 @@ def _size_and_speed(report: Report) -> Iterator[Figure]:
         if size.get("float_bytes", 0) > _NOTABLE_FLOATS * after:
             detail += f"; {float_summary(report)}"
         yield Figure("Size", change, detail)
-    if speed := report.get("speed"):
-        change = _change(speed["speedup"], "faster", "slower")
-        times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
-        filler = "" if "quality" in report else " on random inputs"
-        runs = text.counted(speed["runs"], "run")
-        interval = f" ({speed['low']:.2f}x to {speed['high']:.2f}x)" if "low" in speed else ""
-        detail = f"{times}, median of {runs}{filler}{interval}"
-        if (cleanup := speed.get("cleanup", 1)) >= _NOTABLE_CLEANUP:
-            detail += f"; {cleanup:.2f}x comes from cleaning the graph, not from quantizing"
-        yield Figure("Speed", change, detail)
+    if "prompt_speed" in report:
+        yield _speed("Prompt", report["prompt_speed"], report)
+    if "speed" in report:
+        yield _speed("Step" if "prompt_speed" in report else "Speed", report["speed"], report)
+
+
+def _speed(label: str, speed: Speed, report: Report) -> Figure:
+    change = _change(speed["speedup"], "faster", "slower")
+    times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
+    filler = "" if "quality" in report else " on random inputs"
+    runs = text.counted(speed["runs"], "run")
+    interval = f" ({speed['low']:.2f}x to {speed['high']:.2f}x)" if "low" in speed else ""
+    detail = f"{times}, median of {runs}{filler}{interval}"
+    if (cleanup := speed.get("cleanup", 1)) >= _NOTABLE_CLEANUP:
+        detail += f"; {cleanup:.2f}x comes from cleaning the graph, not from quantizing"
+    return Figure(label, change, detail)
 
 
 def _change(ratio: float, better: str, worse: str) -> str:

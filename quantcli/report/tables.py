@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from quantcli.record import Report, is_float_layer
+from quantcli.record import Benchmark, Report, is_float_layer
 from quantcli.report import text
 
 
@@ -136,7 +136,7 @@ def latency(report: Report) -> Table:
     ]
     rows = [
         [
-            timing["model"]["path"],
+            _timed(timing),
             text.size(timing["model"]["bytes"]),
             text.milliseconds(timing["median_ms"]),
             text.milliseconds(timing["p90_ms"]),
@@ -159,7 +159,11 @@ def operator_times(report: Report) -> Iterator[Table]:
             for x in times
         ]
         bars = [x["share"] for x in times]
-        yield Table("Time by operator", columns, rows, bars=bars, about=timing["model"]["path"])
+        yield Table("Time by operator", columns, rows, bars=bars, about=_timed(timing))
+
+
+def _timed(timing: Benchmark) -> str:
+    return timing["model"]["path"] + (f" ({timing['phase']})" if "phase" in timing else "")
 
 
 def structure(report: Report) -> Iterator[Table]:

@@ -14,7 +14,9 @@ _VIEWS = {".json": "json_view", ".html": "html_view", ".md": "markdown_view"}
 _DEFAULT_NAMES = {"quantize": "report", "calibrate": "calibration", "merge": "calibration"}
 
 
-def report_paths(config: Config, output: Path | None, command: str) -> list[Path]:
+def report_paths(
+    config: Config, output: Path | None, command: str, is_folder: bool = False
+) -> list[Path]:
     """The files that `--report` names, or else a JSON and an HTML file beside the output."""
     paths = [Path(name) for name in config.report]
     for path in paths:
@@ -22,7 +24,8 @@ def report_paths(config: Config, output: Path | None, command: str) -> list[Path
     if paths or output is None:
         return paths
     kind = _DEFAULT_NAMES.get(command, "report")
-    return [output.parent / fitted_name(output.stem, f".{kind}.{end}") for end in ("json", "html")]
+    stem = output.name if is_folder else output.stem
+    return [output.parent / fitted_name(stem, f".{kind}.{end}") for end in ("json", "html")]
 
 
 def write_reports(report: Report, paths: Iterable[Path], samples: Sequence[object] = ()) -> None:

@@ -11,7 +11,7 @@ from quantcli.arrays import Array
 from quantcli.data.reading import Reading
 from quantcli.data.texts.tokens import Encoder, Tokenizer
 from quantcli.files import read_text
-from quantcli.graph.signature import has_cache, output_ports
+from quantcli.graph.signature import has_cache, input_ports, output_ports
 
 _FEWEST_WINDOWS = 2  # less text than this is taken for a list of prompts
 
@@ -24,7 +24,7 @@ def continues_text(reading: Reading) -> bool:
         with suppress(OSError, ValueError):
             if re.search(r'(ForCausalLM|LMHeadModel)"', read_text(place)):
                 return True
-    return has_cache(reading.ports)
+    return has_cache(input_ports(reading.model))
 
 
 def rows_to_join(count: int, encoder: Encoder, reading: Reading) -> range | set[int]:

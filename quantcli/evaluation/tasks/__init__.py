@@ -34,6 +34,8 @@ TASKS: tuple[type[Task], ...] = (
 
 
 def recognise(evidence: Evidence, name: TaskName = "auto") -> Task:
+    if name == "generation":  # which no single run can show
+        raise InputError("--task generation: give the export's folder, and not one of its files.")
     evidence = replace(evidence, forced=name != "auto")
     with np.errstate(all="ignore"):
         tasks = (kind.recognise(evidence) for kind in TASKS if name in ("auto", kind.name))

@@ -75,7 +75,7 @@ class Ctc(Task):
         pairs = [pair for s in scored for pair in s.kept]
         details = {"percent of texts the same": 100 * fmean(a == b for a, b in pairs)}
         words = [(self.text(a).split(), self.text(b).split()) for a, b in pairs]
-        if self.vocabulary and (rate := _error_percent(words)) is not None:
+        if self.vocabulary and (rate := error_percent(words)) is not None:
             details["word error rate against float"] = rate
         return details
 
@@ -85,7 +85,7 @@ class Ctc(Task):
         for side, name in enumerate(("of the float model", "against the labels")):
             texts = (self.text(pair[side]) for s in scored for pair in s.kept)
             pairs = [(a.casefold(), b.casefold()) for a, b in zip(truths, texts, strict=True)]
-            details[f"character error rate {name}"] = _error_percent(pairs) or 0
+            details[f"character error rate {name}"] = error_percent(pairs) or 0
         return details
 
     def show(self, run: Run, sample: int) -> tuple[View, View]:
@@ -111,6 +111,6 @@ def edit_distance(wanted: Sequence[Any], found: Sequence[Any]) -> int:
     return int(row[-1])
 
 
-def _error_percent(pairs: Sequence[tuple[Sequence[Any], Sequence[Any]]]) -> float | None:
+def error_percent(pairs: Sequence[tuple[Sequence[Any], Sequence[Any]]]) -> float | None:
     length = sum(len(wanted) for wanted, _ in pairs)
     return 100 * sum(edit_distance(*pair) for pair in pairs) / length if length else None

@@ -54,7 +54,9 @@ def _passed_on(node: ir.Node) -> ir.Value | None:
 def tie_copies(model: ir.Model) -> None:
     """Tie an output head to its embedding table again, where an exporter wrote it as a copy."""
     editor, layers = Editor(model), find_layers(model)
-    for table in (x for x in layers if x.kind == "table" and x.weight.graph is model.graph):
+    # Each table once, though both branches of a merged decoder look it up.
+    tables = {x.weight: x for x in layers if x.kind == "table" and x.weight.graph is model.graph}
+    for table in tables.values():
         for layer in layers:
             if layer.kind in ("linear", "table") and _is_copy(layer, table):
                 inherit(layer.node, layer.weight)

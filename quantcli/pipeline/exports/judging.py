@@ -1,0 +1,154 @@
+"""Judge one export against another, by what they generate and how fast."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quantcli.arrays import Array, Batch
+from quantcli.config import Config
+from quantcli.data.texts.tokens import Tokenizer
+from quantcli.data.user_code import load_function
+from quantcli.errors import InputError
+from quantcli.evaluation.check import Check
+from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.latency import OwnFeeds, measure_speed
+from quantcli.evaluation.layers import describe_layers
+from quantcli.evaluation.measure import EvalSet, evaluate
+from quantcli.evaluation.tasks.generation import Generation, Transcription
+from quantcli.graph.load import Source
+from quantcli.graph.signature import ids_port, input_ports
+from quantcli.pipeline.exports.decoding import Decoding
+from quantcli.pipeline.exports.driver import Driver, State
+from quantcli.pipeline.exports.layout import Export
+from quantcli.progress import Progress
+from quantcli.record import LayerInfo, Size
+from quantcli.runtimes import Runtime, Session
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Any function of a request, as a session."""
+
+    function: Callable[[Batch], object]
+
+    def run(self, feed: Mapping[str, Any]) -> Any:
+        return self.function(feed)
+
+
+class _Rivals:
+    """The float model answers a request, and the other then follows that answer."""
+
+    def __init__(self, reference: Driver, other: Driver) -> None:
+        self._reference, self._other = reference, other
+        self._prompt: Sequence[int] = ()
+        self._answer: Sequence[int] = ()
+
+    def lead(self, request: Batch) -> dict[str, Array]:
+        state = self._reference.begin(request)
+        steps = [(at.logits, token) for at, token in self._reference.generate(state)]
+        self._prompt, self._answer = state.tokens, [token for _, token in steps]
+        return _outputs(steps)
+
+    def follow(self, request: Batch) -> dict[str, Array]:
+        driver = self._other
+        context, prompt = driver.read(request)
+        state, steps = driver.start(context, self._prompt), list[tuple[Array, int]]()
+        # Where its own text leaves the float model's: at once, if it heard another language.
+        fork: State | None = None if prompt == self._prompt else driver.start(context, prompt)
+        for token in self._answer:
+            steps.append((state.logits, choice := driver.choose(state)))
+            fork = fork or (state if choice != token else None)
+            if len(steps) < len(self._answer):
+                state = driver.advance(state, token)
+        own = [*fork.written, *(t for _, t in driver.generate(fork))] if fork else self._answer
+        return _outputs(steps) | {"generated": np.array([own])}
+
+
+def _outputs(steps: Sequence[tuple[Array, int]]) -> dict[str, Array]:
+    logits, tokens = zip(*steps, strict=True)
+    return {"logits": np.array([logits]), "tokens": np.array([tokens])}
+
+
+def generation_criteria(export: Export, config: Config) -> Criteria:
+    takes_text = ids_port(input_ports(export.sources[0].model)) is not None
+    kind = Generation if takes_text else Transcription
+    basis = f"the folder holds {'an encoder and ' if export.encoder else ''}a decoder"
+    metric = load_function(config.metric, "--metric") if config.metric else None
+    return Criteria(kind(("logits", "tokens"), basis, _decode(export, config)), metric)
+
+
+def _decode(export: Export, config: Config) -> Callable[[Sequence[int]], str]:
+    """With no tokenizer, each token's number stands for a word."""
+    given = Path(config.tokenizer).expanduser() if config.tokenizer else None
+    path = given / "tokenizer.json" if given and given.is_dir() else given
+    path = path or export.beside("tokenizer.json")
+    return Tokenizer(path).decode if path else lambda tokens: " ".join(map(str, tokens))
+
+
+def judge(
+    exports: tuple[Export, Export],
+    eval_set: EvalSet,
+    criteria: Criteria,
+    decoding: Decoding,
+    runtime: Callable[[Path], Runtime],
+    config: Config,
+    progress: Progress,
+    needs_vnni: bool = False,
+) -> Check:
+    """The second export against the first."""
+    require_same_requests(*exports)
+    kernels, layers = Counter[str](), list[LayerInfo]()
+
+    def audited(source: Source) -> Session:
+        found = runtime(source.path).kernels(source.model)
+        kernels.update(found.counts)
+        layers.extend(
+            {**x, "graph": source.path.name} for x in describe_layers(source.model, found)
+        )
+        return found.session
+
+    reference = Driver(exports[0], decoding, lambda s: runtime(s.path).open(s.model))
+    exact = other = Driver(exports[1], decoding, audited)
+    if needs_vnni:
+        exact = Driver(
+            exports[1], decoding, lambda s: runtime(s.path).without_saturation().open(s.model)
+        )
+    rivals = _Rivals(reference, exact)
+    sessions = _Call(rivals.lead), _Call(rivals.follow)
+    evaluation = evaluate(sessions, eval_set, criteria, config.show_samples, progress)
+    kept = evaluation.kept
+    for _ in progress([None], "Timing", 1):
+        prompt = measure_speed(_Call(reference.begin), _Call(other.begin), kept)
+        before, after = (
+            OwnFeeds(driver.decoder, kept, [cached_step(driver, request) for request in kept])
+            for driver in (reference, other)
+        )
+        step = measure_speed(before, after, kept)
+    size = Size(reference_bytes=exports[0].info["bytes"], bytes=exports[1].info["bytes"])
+    evaluation.measured = replace(evaluation.measured, speed=step, prompt_speed=prompt, size=size)
+    return Check(evaluation, dict(kernels.most_common()), layers)
+
+
+def cached_step(driver: Driver, request: Batch) -> dict[str, Array]:
+    """The decoder's feed for a step after the prompt."""
+    context, tokens = driver.read(request)
+    state = driver.start(
+        context, tokens if driver.decoding.has_room(len(tokens) + 1) else tokens[:-1]
+    )
+    return driver.step_feed(state, driver.choose(state))
+
+
+def require_same_requests(first: Export, second: Export) -> None:
+    wanted, found = (
+        sorted(port.name for port in input_ports(export.encoder.model)) if export.encoder else []
+        for export in (first, second)
+    )
+    if wanted != found:
+        raise InputError(
+            f"{second.folder}: takes {', '.join(found) or 'a prompt'}, but {first.folder} takes "
+            f"{', '.join(wanted) or 'a prompt'}. Give exports of the same model."
+        )
