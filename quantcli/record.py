@@ -64,6 +64,7 @@ class LayerInfo(TypedDict):
     kernel: NotRequired[str]  # the operator that ONNX Runtime really runs for it
     integer_kernel: NotRequired[bool]
     sensitivity: NotRequired[float]  # the outputs' SQNR in dB with only this layer quantized
+    error_share: NotRequired[float]  # its estimated share of the task's loss, 0 to 1
 
 
 class Step(TypedDict):
@@ -73,6 +74,19 @@ class Step(TypedDict):
     outcome: StepOutcome
     detail: str
     sqnr: NotRequired[float]
+    loss: NotRequired[float]  # the task's smooth loss, as noise over signal
+
+
+class FrontierPoint(TypedDict):
+    """One mixed precision that the search could have chosen."""
+
+    score: float  # the task's, as expected from the search's own batches
+    speedup: float | None  # predicted by the cost model; None where only weights are quantized
+    bytes: int  # predicted
+    raised: int  # layers
+    measured: bool  # if not, the score is predicted from the layers' sensitivities
+    chosen: bool
+    flag: str  # that gives about this point
 
 
 class Part(TypedDict):
@@ -240,6 +254,7 @@ class Report(TypedDict):
     tensors: NotRequired[dict[str, TensorInfo]]
     layers: NotRequired[list[LayerInfo]]
     steps: NotRequired[list[Step]]
+    frontier: NotRequired[list[FrontierPoint]]  # the fastest first
     verdict: NotRequired[Verdict]
     task: NotRequired[TaskInfo]
     quality: NotRequired[Quality]

@@ -1,8 +1,10 @@
 """Round each layer's weight when it is first asked for, and keep its integers on disk."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+import zlib
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +17,7 @@ from quantcli.calibration.samples import Samples
 from quantcli.config.parts import Algorithm
 from quantcli.graph.flow import activation_of
 from quantcli.graph.layers import Layer
-from quantcli.graph.storage import spill
+from quantcli.graph.storage import read_rows, spill
 from quantcli.numerics.affine import Affine
 from quantcli.numerics.formats import Scheme
 from quantcli.numerics.grid import Grid
@@ -52,8 +54,10 @@ class Rounded:
         groups, _, outputs = self.grid.scale.shape
         return self.rows.numpy().reshape(groups, outputs, -1).transpose(0, 2, 1)
 
-    def values(self) -> Array:
-        return self.grid.values(self.integers().astype(np.float32))
+    def values(self, channels: slice = slice(None)) -> Array:
+        grid = self.grid
+        grid = replace(grid, scale=grid.scale[..., channels], zero=grid.zero[..., channels])
+        return grid.values(self.integers()[..., channels].astype(np.float32))
 
     def widened(self, least: Array) -> "Rounded":
         """With no channel's scale below `least`, which a large int32 bias needs."""
@@ -69,6 +73,12 @@ class Rounded:
         )
 
 
+class WeightStore(Protocol):
+    """Keeps the weights that took long to round, for a later run."""
+
+    def rounded(self, key: str, compute: Callable[[], Rounded]) -> Rounded: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Rounder:
     """Copies made with `dataclasses.replace` share what has been computed."""
@@ -77,6 +87,7 @@ class Rounder:
     shared: Collection[ir.Value] = ()  # weights of several layers, which suit no one's inputs
     seed: int = 0
     algorithms: frozenset[Algorithm] = frozenset()
+    store: WeightStore | None = None
     _weights: dict[Hashable, Rounded] = field(default_factory=dict)
     _shifts: dict[Hashable, Array] = field(default_factory=dict)
     _hessians: dict[object, HessianFactor] = field(default_factory=dict)  # only the latest
@@ -95,9 +106,18 @@ class Rounder:
         form = (format, scheme.block) if format.blocked else (scheme.limit, scheme.per_channel)
         algorithms = [tuned and name in self.algorithms for name in ("gptq", "adaround")]
         key = (layer.weight, layer.axis, layer.groups, form, *algorithms)
-        if key not in self._weights:
+
+        def compute() -> Rounded:
             pieces = self._round(layer, scheme, affine, *algorithms)
-            self._weights[key] = Rounded.from_pieces(pieces, (layer.outputs, layer.fan_in))
+            return Rounded.from_pieces(pieces, (layer.outputs, layer.fan_in))
+
+        if key not in self._weights and self.store and any(algorithms):
+            # Equalization can give different values the same name, so some of them are in the key.
+            content = zlib.crc32(read_rows(layer.tensor, 0, 1).tobytes()), layer.absmax
+            stored = layer.key, content, format.name, scheme.limit, scheme.block, algorithms
+            self._weights[key] = self.store.rounded(ascii(stored), compute)
+        elif key not in self._weights:
+            self._weights[key] = compute()
         return self._weights[key]
 
     def bias(self, layer: Layer, rounded: Rounded, affine: Affine | None) -> Array | None:

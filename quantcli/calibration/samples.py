@@ -97,17 +97,15 @@ class Samples:
             rows = np.ascontiguousarray(rows, np.float32)
             if not np.isfinite(rows).all():
                 rows = rows[np.isfinite(rows).all(1)]
-            # Ties go toward zero. NumPy's cast takes them to even, which changes written models.
-            halves = ((rows.view(np.uint32) + 0x7FFF) >> 16).astype(np.uint16)
-            write_scratch(file.path, [halves.tobytes()])
+            write_scratch(file.path, [rows.astype(ml_dtypes.bfloat16).view(np.uint16).data])
             file.rows += len(rows)
 
     def rows(self, layer: Layer, most: int | None = None) -> Array:
         """As [groups, rows, K], evenly thinned to `most`. The layer must have a `source`."""
         file = self._by_layer[layer.key]
-        halves = np.fromfile(file.path, ml_dtypes.bfloat16).reshape(file.rows, layer.groups, -1)
+        halves = np.memmap(file.path, ml_dtypes.bfloat16, "r").reshape(file.rows, layer.groups, -1)
         halves = halves[:: math.ceil(file.rows / (most or file.rows))].transpose(1, 0, 2)
-        rows = halves.astype(np.float32, order="C")
+        rows = np.asarray(halves).astype(np.float32, order="C")
         if (divisor := self._divisors.get(name_of(layer.input or layer.node))) is not None:
             rows *= layer.per_input(1 / divisor)[:, None]
         return rows

@@ -37,6 +37,7 @@ class Bars:
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
             console=Console(stderr=True, color_system="auto" if wants_colour(sys.stderr) else None),
             auto_refresh=False,
             transient=True,
@@ -61,15 +62,18 @@ class LogLines:
 
     def __init__(self, seconds_apart: float = 15) -> None:
         self._seconds_apart = seconds_apart
-        self._written = time.monotonic()
+        self._started = self._written = time.monotonic()
 
     def __call__(self, items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
-        total = _total(items, total)
+        total, began = _total(items, total), time.monotonic()
         for done, item in enumerate(items, 1):
             yield item
-            if time.monotonic() - self._written >= self._seconds_apart:
-                write_error(f"{printable(label)}: {done}{f' of {total}' if total else ''}\n")
-                self._written = time.monotonic()
+            if (now := time.monotonic()) - self._written >= self._seconds_apart:
+                line = f"[{now - self._started:.0f} s] {printable(label)}: {done}"
+                if total:
+                    line += f" of {total}, {(now - began) * max(total / done - 1, 0):.0f} s left"
+                write_error(line + "\n")
+                self._written = now
 
 
 def _total(items: Iterable[object], total: int | None) -> int | None:

@@ -32,6 +32,8 @@ from quantcli.cli.streams import announce, write_result
     "calibration",
     "keep-failed",
     "sample-limit",
+    "time-limit",
+    "resume",
 )
 def quantize(model: str, output: str, **flags: Any) -> bool:
     """Quantize MODEL, then measure its error, size and speed against the float model.

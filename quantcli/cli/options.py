@@ -121,6 +121,9 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "custom-ops": _path("LIBRARY", "An operator library that the model needs.", multiple=True),
         "memory-limit": _value("MB", "Run the graph in segments whose activations fit in this."),
         "sample-limit": _value("MB", "Scratch space for layers' inputs. Default: 2048."),
+        "time-limit": _value(
+            "SECONDS", "Stop the search in time, and write the best model so far."
+        ),
         "scheduler": _value("ADDRESS", "Calibrate on this Dask cluster."),
         "shard": _value("I/N", "Take the I-th of N shares of the data; see `quantcli merge`."),
         "resume": _switch("Continue from the checkpoint of a run that was stopped."),

@@ -32,7 +32,14 @@ TaskName: TypeAlias = Literal[
 ]
 Granularity: TypeAlias = Literal["channel", "tensor"]
 Algorithm: TypeAlias = Literal[
-    "folding", "equalization", "clipping", "gptq", "adaround", "bias-correction", "guard"
+    "folding",
+    "equalization",
+    "extremes",
+    "clipping",
+    "gptq",
+    "adaround",
+    "bias-correction",
+    "guard",
 ]
 Precision: TypeAlias = Literal[
     "float32",  # left alone
@@ -256,6 +263,7 @@ class RunSettings(_Settings):
     memory_limit: Amount | None = None  # MB of activations alive at once
     shard: tuple[int, int] | None = None  # I of N, from 1
     resume: bool = False
+    time_limit: Amount | None = None  # seconds
     scheduler: str | None = None
     custom_ops: Sequence[NonEmptyPath] = ()  # ONNX Runtime operator libraries
 

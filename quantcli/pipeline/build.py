@@ -1,11 +1,17 @@
 """From a source model, and data or saved statistics, to a recipe."""
 
+import hashlib
+import json
+import math
+import time
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
+from quantcli import __version__
+from quantcli.algorithms.rounder import Rounder
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.qcal import read_qcal
 from quantcli.calibration.statistics import Statistics
@@ -16,7 +22,7 @@ from quantcli.errors import InputError
 from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.measure import Peeked
 from quantcli.graph.fingerprint import fingerprint
-from quantcli.graph.layers import find_layers
+from quantcli.graph.layers import find_layers, shared_weights
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.numerics.formats import FORMATS
@@ -25,11 +31,17 @@ from quantcli.planning.planner import Planner
 from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress, silent
 from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.search.deadline import Deadline
 from quantcli.search.goal import Goal
+from quantcli.search.journal import Journal
 from quantcli.search.judge import Judge
 from quantcli.search.recipe import Recipe
 from quantcli.search.search import Outcome, Search, without_samples
 from quantcli.search.study import study
+
+_TIMED_BATCHES = 12
+# These change how a run goes or what it reports, and not what its search finds.
+_MAY_CHANGE = ("resume", "time_limit", "report", "keep_failed", "show_samples", "threads")
 
 
 @dataclass
@@ -40,6 +52,7 @@ class Build:
     data_split: DataSplit
     saved: Statistics | None  # from --calibration
     learned: bool  # whether the data's batches shaped the model
+    restored: int = 0  # results that --resume took from the checkpoint
 
 
 def build(
@@ -50,7 +63,10 @@ def build(
     evaluation: Peeked | None = None,
     sets_aside: bool = False,
     probes: bool = False,  # `data` is built in: it steers the guard, and nothing is fitted to it
+    checkpoint: Path | None = None,
+    started: float | None = None,  # by time.monotonic: when --time-limit began to count
 ) -> Build:
+    started = time.monotonic() if started is None else started
     precisions = config.precision, *(rule.precision for rule in config.rules)
     static = any(FORMATS[name].static for name in precisions if name)
     saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
@@ -76,16 +92,30 @@ def build(
     tensors = saved.tensors if saved else None
     names = watched_tensors(model, find_layers(model), target.every_operator)
     if searches:
+        calibration_began = time.monotonic()
         passing, goal = data_split.passing(batches), Goal(config, config, criteria.task)
         studied = study(
             model, names, passing, data_split, tensors, observe, goal.is_gate or probes, progress
         )
-        runtime = target.runtime(source.path, config.threads)
-        runtime = runtime.without_saturation() if target.needs_vnni else runtime
-        judge = Judge(model, [entry.batch for entry in studied.judged], runtime, criteria)
-        search = Search(config, goal, studied, judge, progress, fits=not probes)
-        outcome = search.run(Planner(model, studied.tensors, config))
-        return Build(outcome, model, criteria, data_split, saved, not probes)
+        checked = evaluation.stream.total if evaluation else len(data_split.set_aside)
+        a_batch = (time.monotonic() - calibration_began) / max(data_split.calibrating, 1)
+        # The check opens models as the start did, and runs each batch twice and times some more.
+        check = calibration_began - started + a_batch * ((checked or 0) + _TIMED_BATCHES)
+        deadline = Deadline(progress, started + (config.time_limit or math.inf) - check)
+        journal = _journal(checkpoint, source, data_split, config)
+        planner = Planner(model, studied.tensors, config)
+        rounder = Rounder(
+            studied.samples, shared_weights(planner.layers), config.seed, store=journal
+        )
+        outcome = Outcome(Recipe(planner, rounder), out_of_time=True)
+        if not deadline.passed:
+            runtime = target.runtime(source.path, config.threads)
+            runtime = runtime.without_saturation() if target.needs_vnni else runtime
+            judge = Judge(
+                model, [entry.batch for entry in studied.judged], runtime, criteria, journal
+            )
+            outcome = Search(config, goal, studied, judge, deadline, not probes).run(outcome.recipe)
+        return Build(outcome, model, criteria, data_split, saved, not probes, journal.restored)
     calibrating, observes = data_split.calibration_batches(batches), static and saved is None
     if observes:
         tensors = observe(model, names, calibrating, by_channel=False)
@@ -103,3 +133,13 @@ def _saved_statistics(source: Source, path: Path) -> Statistics:
             "calibrate` on this one."
         )
     return statistics
+
+
+def _journal(path: Path | None, source: Source, data_split: DataSplit, config: Config) -> Journal:
+    def identity() -> str:
+        settings = {k: v for k, v in config.settings().items() if k not in _MAY_CHANGE}
+        digests = [entry.digest for entry in (*data_split.set_aside, *data_split.kept)]
+        parts = __version__, fingerprint(source.model), settings, digests, data_split.calibrating
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    return Journal(path, identity, config.resume)

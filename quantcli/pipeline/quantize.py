@@ -1,10 +1,13 @@
 """Calibrate, quantize, check and report."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from quantcli.calibration.checkpoint import checkpoint_path
 from quantcli.config import Config
+from quantcli.data.conform import listed
 from quantcli.data.probes import probe_batches
 from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
@@ -15,6 +18,7 @@ from quantcli.evaluation.views import ShownSample
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.edit import name_of
 from quantcli.graph.load import Source, load_model
+from quantcli.graph.prepare.defaults import frozen_inputs
 from quantcli.graph.save import save_model
 from quantcli.graph.storage import scratch_folder
 from quantcli.numerics.formats import FLOAT32
@@ -32,6 +36,8 @@ from quantcli.report.write import report_paths, write_reports
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.session import require_provider
 from quantcli.search.recipe import Recipe
+
+_LATE = 1.25  # times --time-limit
 
 
 @serial_blas()
@@ -66,11 +72,13 @@ def quantize_graph(
     progress: Progress,
 ) -> tuple[Report, Sequence[ShownSample]]:
     """Write the model. The reports, at `paths`, are left to the caller."""
+    started = time.monotonic()
     require_provider(config.provider)
     source = load_model(model)
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
     streams = [opened for opened in (stream, evaluation) if opened]
-    check_outputs([output, *paths], input_files(source.files, streams, config))
+    checkpoint = checkpoint_path(output)
+    check_outputs([output, checkpoint, *paths], input_files(source.files, streams, config))
     probes = None
     if not streams:
         # A gate that needs data fails now, and not after the work.
@@ -78,7 +86,17 @@ def quantize_graph(
         probes = None if config.calibration else probe_batches(source.model, config, source.path)
     fitting, held_out = (Peeked(s) if s else None for s in (stream or probes, evaluation))
 
-    built = build(source, fitting, config, progress, held_out, held_out is None, bool(probes))
+    built = build(
+        source,
+        fitting,
+        config,
+        progress,
+        held_out,
+        held_out is None,
+        bool(probes),
+        checkpoint,
+        started,
+    )
     require_finite_ranges(built.outcome.recipe, source.path)
     quantized = built.outcome.recipe.build(progress)
     eval_set, origin = _eval_set(built, fitting, held_out, bool(probes), config)
@@ -96,10 +114,22 @@ def quantize_graph(
     report["warnings"] += gap_warnings(built.saved) if built.saved else []
     add_plan(report, built.outcome, checked, config)
     add_check(report, built.outcome, checked, config)
+    if config.time_limit and (spent := time.monotonic() - started) > _LATE * config.time_limit:
+        report["warnings"].append(
+            f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because calibration "
+            "and the check alone need that long. Give less data, with --limit."
+        )
+    if frozen := frozen_inputs(source.model):
+        report["warnings"].append(
+            f"The input(s) {listed(map(repr, frozen))} had default values, and are now constants."
+        )
+    if built.restored:
+        report["data"]["notes"].append(f"Resumed with {built.restored} saved result(s).")
     wanted = report["passed"] or config.keep_failed
     report["output"] = str(output) if wanted else None
     if wanted:
         save_model(quantized, output, keep=source.files)
+    checkpoint.unlink(missing_ok=True)
     return report, checked.evaluation.shown
 
 

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 from quantcli.config.parts import QuantizationSettings
 from quantcli.numerics.formats import FORMATS, INT8, Q8_0
-from quantcli.record import Report, Speed, falls_back_to_float, is_float_layer
+from quantcli.record import FrontierPoint, Report, Speed, is_float_layer
+from quantcli.report import text
 from quantcli.report.summary import float_summary
 from quantcli.report.text import exclude_flag
+from quantcli.search.goal import with_margin
 from quantcli.search.search import Outcome
 
 _WORTH_EXCLUDING = 0.2  # of the error
 _SLOWER, _FASTER = 0.97, 1.03  # nearer to 1 than this, a short timing cannot tell
-_MUCH_SMALLER = 1.5
+_MUCH_SMALLER, _WORTH_SAYING = 1.5, 1.1
 
 
 def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:
@@ -24,9 +26,8 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
         slower = speed["speedup"] < _SLOWER
         change = f"{1 / speed['speedup']:.2f}x slower" if slower else "no faster"
         yield f"The model measured {change} than float here: {_why_no_gain(report, speed)}."
-    unfused = [x["name"] for x in layers if falls_back_to_float(x)]
-    if unfused and measured:
-        yield f"ONNX Runtime runs {len(unfused)} int8 layer(s) in float. The first is {unfused[0]}."
+    if outcome.out_of_time:
+        yield "--time-limit stopped the search. This is the best model that it had found."
     if not measured:
         yield f"Error and speed were measured in ONNX Runtime on the CPU, not on {config.target}."
     if config.calibration and outcome.lacked_samples:
@@ -57,13 +58,20 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
         yield "Error was not measured. Give --data or --eval-data to see it."
     elif missed - too_costly and outcome.out_of_reach:
         yield (
-            "The gate is out of reach while any layer stays quantized, so --exclude will not help. "
-            "Lower it."
+            "The gate is out of reach while any layer stays quantized, and within any limit on "
+            "size or speed, so --exclude will not help. Lower it."
         )
     elif missed == {"strict"} and report["verdict"] == "unverified":
         yield "Give more real samples, with --eval-data."
     elif missed - too_costly or (report["verdict"] in ("degraded", "broken") and not too_costly):
         yield from _for_accuracy(report, outcome, config)
+    chosen = next((point for point in outcome.frontier if point["chosen"]), None)
+    fastest = outcome.frontier[0] if chosen and chosen["speedup"] else None
+    if chosen and fastest and (fastest["speedup"] or 0) > _WORTH_SAYING * (chosen["speedup"] or 0):
+        yield (
+            f"Raising {chosen['raised']} layer(s) gave {_predicted(chosen)}. For speed instead, "
+            f"{fastest['flag']} would give {_predicted(fastest)}."
+        )
     if too_costly and any(layer["precision"] != INT8.name for layer in report["layers"]):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
     if speed and speed["speedup"] < _SLOWER and outcome.recipe.planner.target.measured:
@@ -76,11 +84,9 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
 
 
 def _for_accuracy(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:
-    noise = {
-        x["name"]: 10 ** (-x["sensitivity"] / 10) for x in report["layers"] if "sensitivity" in x
-    }
+    noise = {x["name"]: x["error_share"] for x in report["layers"] if "error_share" in x}
     worst = max(noise, key=noise.__getitem__, default=None)
-    if worst is not None and (share := noise[worst] / sum(noise.values())) >= _WORTH_EXCLUDING:
+    if worst is not None and (share := noise[worst]) >= _WORTH_EXCLUDING:
         yield (
             f"{worst} causes about {share:.0%} of the error. To keep it in float, add "
             f"{exclude_flag(worst)}"
@@ -89,9 +95,16 @@ def _for_accuracy(report: Report, outcome: Outcome, config: QuantizationSettings
         yield "For less error at the same speed, drop --effort fast."
     elif outcome.lacked_samples:
         yield "For less error, give --data: the steps that learn from samples were skipped."
-    elif (
-        noise and not report["gates"] and "speed" in report and report["speed"]["speedup"] > _FASTER
-    ):
-        yield "To trade speed for accuracy, add --strict or --min-score PERCENT."
+    elif not report["gates"]:
+        better = (p for p in outcome.frontier if with_margin(p["score"]) >= report["task"]["good"])
+        point = next((p for p in better if p["raised"] > len(outcome.recipe.moves)), None)
+        gains = "speed" in report and report["speed"]["speedup"] > _FASTER
+        if point and (gains or point["speedup"] is None):
+            yield f"For a good verdict, --strict would give {_predicted(point)}."
     if config.effort == "balanced" and noise:
         yield "--effort thorough adds gradient-based rounding, and takes a few times as long."
+
+
+def _predicted(point: FrontierPoint) -> str:
+    cost = f"{point['speedup']:.2f}x" if point["speedup"] else text.size(point["bytes"])
+    return f"about {text.score(point['score'])} at a predicted {cost}"

@@ -13,6 +13,7 @@ from quantcli.config import Config
 from quantcli.evaluation.views import ShownSample, data_url
 from quantcli.record import Report, falls_back_to_float, is_float_layer
 from quantcli.report import json_view, summary, tables, text
+from quantcli.report.plot import frontier_plot
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")
@@ -43,6 +44,8 @@ def render(report: Report, samples: Sequence[ShownSample] = ()) -> str:
     return environment.get_template("report.html").render(
         report=report,
         samples=samples,
+        frontier=(frontier := tables.frontier(report)),
+        plot=Markup(frontier_plot(report["frontier"])) if frontier else "",
         data_url=data_url,
         text=text,
         summary=summary,

@@ -62,6 +62,7 @@ def _details(report: Report) -> list[Table]:
         tables.not_compared(report),
         tables.sensitive_layers(report),
         tables.layer_errors(report),
+        tables.frontier(report),
         tables.steps(report),
         tables.float_layers(report),
         *tables.operator_times(report),

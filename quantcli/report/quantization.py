@@ -4,6 +4,7 @@ from quantcli.config import Config
 from quantcli.config.parts import QuantizationSettings
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.layers import describe_layers
+from quantcli.planning.audit import kernel_warnings
 from quantcli.planning.choices import unmatched_patterns
 from quantcli.record import Report, is_float_layer
 from quantcli.report import advice
@@ -18,6 +19,8 @@ def add_plan(
     recipe = outcome.recipe
     planner = recipe.planner
     report["steps"] = outcome.steps
+    if outcome.frontier:
+        report["frontier"] = outcome.frontier
     report["tensors"] = describe_scaled_tensors(planner.statistics, recipe.plan.scales)
     for name in recipe.origins.keys() & report["tensors"].keys():
         report["tensors"][name]["rescaled_from"] = recipe.origins[name]
@@ -29,6 +32,8 @@ def add_plan(
             info["kernel"], info["integer_kernel"] = found["kernel"], found["integer_kernel"]
         if layer.key in outcome.sensitivity:
             info["sensitivity"] = outcome.sensitivity[layer.key]
+        if layer.key in outcome.shares:
+            info["error_share"] = outcome.shares[layer.key]
         report["layers"].append(info)
     planned = {layer.name for layer in planner.layers}
     report["layers"] += [
@@ -37,6 +42,9 @@ def add_plan(
         if layer["name"] not in planned and not is_float_layer(layer)
     ]
     report["warnings"] += unmatched_patterns(planner.layers, config)
+    if planner.target.measured:
+        kernels = {name: layer["kernel"] for name, layer in running.items()}
+        report["warnings"] += kernel_warnings(recipe.plan, planner.layers, kernels)
     report["warnings"] += planner.target.objections(planner.model)
     if config.effective_mode == "static":
         report["warnings"] += unseen_warnings(planner.layers, planner.statistics)

@@ -205,35 +205,53 @@ def _shape(shape: Sequence[int | str | None] | None) -> str:
 
 
 def sensitive_layers(report: Report) -> Table:
-    measured = [layer for layer in report.get("layers", []) if layer.get("sensitivity") is not None]
-    measured.sort(key=lambda layer: layer["sensitivity"])
-    # Layers' rounding errors are nearly independent, so their energies add. A float layer has none.
-    noises = [0 if is_float_layer(x) else 10 ** (-x["sensitivity"] / 10) for x in measured]
-    total = sum(noises) or 1
+    ranked = [x for x in report.get("layers", []) if "error_share" in x and not is_float_layer(x)]
+    worst = sorted(ranked, key=lambda layer: -layer["error_share"])[:_RANKED]
     columns = [
         Column("Layer", "name"),
         Column("Precision", "tag"),
         *numbers("Parameters", "SQNR alone", "Share of error"),
         _EXCLUDE,
     ]
-    # What can still be excluded comes first, however many worse layers are in float already.
-    worst = sorted(zip(measured, noises, strict=True), key=lambda x: is_float_layer(x[0]))[:_RANKED]
     rows = [
         [
             layer["name"],
             layer["precision"],
             f"{layer['parameters']:,}",
-            text.decibels(layer["sensitivity"]),
-            "" if is_float_layer(layer) else f"{noise / total:.1%}",
-            "" if is_float_layer(layer) else text.exclude_flag(layer["name"]),
+            text.decibels(layer["sensitivity"]) if "sensitivity" in layer else "",
+            f"{layer['error_share']:.1%}",
+            text.exclude_flag(layer["name"]),
         ]
-        for layer, noise in worst
+        for layer in worst
     ]
     note = (
-        "The outputs' SQNR with only this layer quantized. Exclude from the top: removing half of "
-        "the error gains about 3 dB."
+        "Each layer's estimated share of the task's error, and the outputs' SQNR with only it "
+        "quantized. Exclude from the top: removing half of the error gains about 3 dB."
     )
-    return Table("Sensitive layers", columns, rows, note, relative([noise for _, noise in worst]))
+    return Table(
+        "Sensitive layers", columns, rows, note, relative([x["error_share"] for x in worst])
+    )
+
+
+def frontier(report: Report) -> Table:
+    columns = [
+        *numbers("Score", "Predicted speedup", "Predicted size", "Layers raised"),
+        Column("", "tag"),
+        Column("To get it", "flag"),
+    ]
+    rows = [
+        [
+            text.score(point["score"]),
+            text.number(point["speedup"], ".2f", "x"),
+            text.size(point["bytes"]),
+            str(point["raised"]),
+            "chosen" if point["chosen"] else "measured" if point["measured"] else "predicted",
+            "" if point["chosen"] else point["flag"],
+        ]
+        for point in report.get("frontier", [])
+    ]
+    note = "Other mixed precisions. Scores are as expected from the search's own batches."
+    return Table("Accuracy against speed", columns, rows if len(rows) > 1 else [], note)
 
 
 def layer_errors(report: Report) -> Table:

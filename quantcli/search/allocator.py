@@ -1,150 +1,202 @@
-"""Mixed precision: the guard raises the layers that do most harm to a higher precision."""
+"""Mixed precision: choose every layer's format by the loss removed for the time and bytes added.
 
-import heapq
-from collections.abc import Iterator
-from itertools import islice
+The moves are put in order once, from predictions. Trials on the whole model then find how many of
+them the goal needs, and take back those that later ones made needless.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from quantcli.graph.layers import Layer
-from quantcli.numerics.formats import FLOAT32, INT4, INT8_WEIGHTS
 from quantcli.progress import Progress
-from quantcli.search.goal import Goal
-from quantcli.search.judge import Judge, Judgement
-from quantcli.search.moves import (
-    Move,
-    added_bytes,
-    added_time,
-    higher_precisions,
-    moved,
-    weight_bytes,
-)
-from quantcli.search.recipe import Recipe
+from quantcli.record import FrontierPoint
+from quantcli.search.goal import Goal, with_margin
+from quantcli.search.judge import Judge, Trial
+from quantcli.search.moves import Move, Moves, moved
+from quantcli.search.predictions import float_time, predicted_bytes, predicted_time
 from quantcli.search.sensitivity import SensitivityAnalyzer
 
-# What cheap upgrades may add in all, as shares of the model's time and size.
-_TIME, _SIZE, _INT4_SIZE = 0.02, 0.012, 0.12
-_SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model may grow by
-_TIME_BUYS, _SIZE_BUYS = 0.25, 0.05  # the least share of the noise that a whole budget must remove
-_WORTH_A_PROBE, _LEAST_GAIN = 0.04, 0.001  # of the noise
-
-
-class Trial(NamedTuple):
-    recipe: Recipe
-    judgement: Judgement
+_GAIN_KEPT = 1 / 3  # of the predicted speedup over 1, at least, by a run with no accuracy gate
+_NO_GAIN = 1.05  # a model that is predicted no faster than this has no speed to keep
+_SPARE = 0.9  # of the loss that the goal allows: aiming lower saves a trial
+_MOST_BISECTIONS, _CLOSE_ENOUGH = 4, 0.5  # in prices, where the cheap upgrades' time costs 1
+_KNEE = 2  # short of the goal, each 1% of time must remove this many percent of the loss
+_FRONTIER_POINTS = 3
 
 
 class Allocation(NamedTuple):
     trial: Trial
     detail: str
+    shares: Mapping[str, float]  # of the loss, by Layer.key, at each layer's new precision
+    frontier: list[FrontierPoint]
     out_of_reach: bool = False
 
 
-def allocate(
-    start: Trial, goal: Goal, judge: Judge, analyzer: SensitivityAnalyzer, progress: Progress
-) -> Allocation:
-    trial = start
-    if goal.wants_cheap_upgrades(start.judgement):
-        recipe = cheap_upgrades(start.recipe, goal, analyzer, progress)
-        if recipe is not start.recipe:
-            judgement = judge.of(recipe.build(progress, "Trying moves"))
-            if goal.is_met(judgement) and not judgement.is_worse_than(start.judgement):
-                trial = Trial(recipe, judgement)
-    if not goal.is_met(trial.judgement):
-        return _meet(goal, start, judge, analyzer, progress)
-    if trial is start:
-        return Allocation(trial, "no layer needed more precision, or was worth its cost")
-    count = len(trial.recipe.moves)
-    return Allocation(trial, f"{count} layer(s) raised to a higher precision, at little cost")
+class Allocator:
+    def __init__(
+        self,
+        start: Trial,
+        goal: Goal,
+        judge: Judge,
+        analyzer: SensitivityAnalyzer,
+        progress: Progress,
+    ) -> None:
+        self._start, self._goal, self._judge = start, goal, judge
+        self._analyzer, self._progress = analyzer, progress
+        self._float_time, self._time = (
+            float_time(start.recipe.planner),
+            predicted_time(start.recipe),
+        )
+        self._moves, gates = Moves(start.recipe, analyzer, goal), goal.gates
+        most_time = (
+            self._float_time / gates.min_speedup - self._time if gates.min_speedup else math.inf
+        )
+        most_bytes = (
+            gates.max_size * 1e6 - predicted_bytes(start.recipe) if gates.max_size else math.inf
+        )
+        self._order, self._cheap = self._moves.in_order(most_time, most_bytes)
+        self._tried = {0: start}
+        self.best = start  # so far, for a search that is stopped
+
+    def run(self) -> Allocation:
+        goal, count = self._goal, self._cheap
+        if self._try(count).judgement.is_worse_than(self._start.judgement):
+            count = 0
+        if goal.is_met(self._start.judgement) and not goal.is_met(self._tried[count].judgement):
+            count = 0
+        self.best, purpose, reached = self._tried[count], "at little cost", True
+        if not goal.is_met(self.best.judgement):
+            count, reached = self._meet(count)
+            self.best, purpose = self._tried[count], f"to meet {goal.label}"
+        moves = self._order[:count]
+        if reached and count > self._cheap:
+            moves = self._taken_back(moves)
+        detail = f"{len({m.layer for m in moves})} layer(s) raised in precision, {purpose}"
+        if not reached:
+            detail += ", which is out of reach" + ("" if goal.is_gate else " at a fair price")
+        elif not moves:
+            detail = "no layer needed more precision, or was worth its cost"
+        choices = self.best.recipe.plan.layers
+        losses = {x.key: self._analyzer.loss(x, choices[x.key]) for x in self._analyzer.layers}
+        shares = {key: loss / (sum(losses.values()) or 1) for key, loss in losses.items()}
+        return Allocation(self.best, detail, shares, self._frontier(count, moves), not reached)
+
+    def _meet(self, count: int) -> tuple[int, bool]:
+        """Add moves until the goal is met, then bisect. Gives their count, and whether it is."""
+        goal, limit, too_few = self._goal, self._affordable(), count
+        while not goal.is_met(judgement := self._try(count).judgement):
+            if not judgement.is_worse_than(self.best.judgement):
+                self.best = self._tried[count]
+            # A broken model is worth no speed, so it may use every move.
+            most = len(self._order) if goal.is_broken(judgement) else limit
+            if count >= most:
+                return self._short_of_goal(), False
+            allowed = self._remaining(count) * goal.loss_factor(judgement) * _SPARE
+            # Where predictions keep falling short, at least half as many moves again are added.
+            least = count + 1 + max(count - self._cheap, 0) // 2
+            enough = (n for n in range(least, most) if self._remaining(n) <= allowed)
+            too_few, count = count, next(enough, most)
+        for _ in range(_MOST_BISECTIONS):
+            self.best = self._tried[count]
+            price = sum(map(self._moves.price, self._order[too_few + 1 : count]))
+            if count - too_few < 2 or (price < _CLOSE_ENOUGH and self._has_gain()):
+                break
+            middle = (too_few + count) // 2
+            too_few, count = (
+                (too_few, middle) if goal.is_met(self._try(middle).judgement) else (middle, count)
+            )
+        return count, True
+
+    def _short_of_goal(self) -> int:
+        """For a gate, the most accurate trial. Else the point past which time buys too little."""
+
+        def badness(count: int) -> tuple[bool, float]:
+            recipe, judgement = self._tried[count]
+            if self._goal.is_gate:
+                return False, judgement.loss or 0
+            cost = predicted_time(recipe) if self._has_gain() else predicted_bytes(recipe)
+            return self._goal.is_broken(judgement), (judgement.loss or 0) * cost**_KNEE
+
+        return min(self._tried, key=badness)
+
+    def _taken_back(self, moves: list[Move]) -> list[Move]:
+        """A large move that came late can leave room to do without some of the earlier ones."""
+        allowed = (
+            self._moves.remaining(moves) * self._goal.loss_factor(self.best.judgement) * _SPARE
+        )
+        last = list({move.layer: move for move in moves}.values())
+        kept, remaining = set(self._order[: self._cheap]), self._moves.remaining(moves)
+        for move in sorted(last, key=lambda move: move.removed / self._moves.price(move)):
+            if move in kept or remaining + move.removed > allowed:
+                kept.add(move)
+            else:
+                remaining += move.removed
+        fewer = [move for move in last if move in kept]
+        if len(fewer) < len(last):
+            trial = self._judge.trial(
+                moved(self._start.recipe, fewer), self._progress, "Taking moves back"
+            )
+            if self._goal.is_met(trial.judgement):
+                self.best = trial
+                return fewer
+        return moves
+
+    def _affordable(self) -> int:
+        """How many moves a run may take. A gate may take them all."""
+        if self._goal.is_gate or not self._has_gain():
+            return len(self._order)
+        most = self._float_time / (1 + (self._float_time / self._time - 1) * _GAIN_KEPT)
+        counts = range(self._cheap, len(self._order) + 1)
+        return max(self._cheap, counts.start - 1 + bisect.bisect(counts, most, key=self._time_at))
+
+    def _frontier(self, chosen: int, moves: list[Move]) -> list[FrontierPoint]:
+        """The trials, and predictions that halve the loss from one to the next."""
+        counts, loss = {0, *self._tried}, self._remaining(self._cheap)
+        for _ in range(_FRONTIER_POINTS):
+            loss /= 2
+            counts.add(next((n for n in range(len(self._order)) if self._remaining(n) <= loss), 0))
+        known, known_loss = self.best.judgement, self._moves.remaining(moves)
+        points = []
+        for count in sorted(counts):
+            trial = self.best if count == chosen else self._tried.get(count)
+            recipe = trial.recipe if trial else moved(self._start.recipe, self._order[:count])
+            predicted = (known.loss or 0) * self._remaining(count) / (known_loss or math.inf)
+            score = trial.judgement.score if trial else self._goal.predicted_score(known, predicted)
+            if score is not None:
+                points.append(
+                    FrontierPoint(
+                        score=float(score),
+                        speedup=self._float_time / predicted_time(recipe)
+                        if self._goal.values_speed and self._time
+                        else None,
+                        bytes=round(predicted_bytes(recipe)),
+                        raised=len(recipe.moves),
+                        measured=trial is not None,
+                        chosen=count == chosen,
+                        flag=_flag(score) if count else "--without guard",
+                    )
+                )
+        return points
+
+    def _try(self, count: int) -> Trial:
+        if count not in self._tried:
+            recipe = moved(self._start.recipe, self._order[:count])
+            self._tried[count] = self._judge.trial(
+                recipe, self._progress, f"Trying {count} move(s)"
+            )
+        return self._tried[count]
+
+    def _remaining(self, count: int) -> float:
+        return self._moves.remaining(self._order[:count])
+
+    def _time_at(self, count: int) -> float:
+        return predicted_time(moved(self._start.recipe, self._order[:count]))
+
+    def _has_gain(self) -> bool:
+        return self._float_time > _NO_GAIN * self._time
 
 
-def _meet(
-    goal: Goal, start: Trial, judge: Judge, analyzer: SensitivityAnalyzer, progress: Progress
-) -> Allocation:
-    """The shortest prefix of the greedy moves that meets the goal, by doubling and bisection."""
-    source = _best_moves(start.recipe, analyzer, f"to meet {goal.label}")
-    moves: list[Move] = []
-    tried = {0: start}
-
-    def meets(count: int) -> bool:
-        recipe = moved(start.recipe, moves[:count])
-        tried[count] = Trial(recipe, judge.of(recipe.build(progress, f"Trying {count} move(s)")))
-        return goal.is_met(tried[count].judgement)
-
-    too_few = 0
-    while more := list(islice(source, max(1, too_few))):
-        moves += more
-        if meets(len(moves)):
-            break
-        too_few = len(moves)
-    else:
-        best = start
-        # A default that stays missed is not worth giving up all the gain for.
-        for trial in tried.values() if goal.is_gate else ():
-            best = trial if best.judgement.is_worse_than(trial.judgement) else best
-        detail = f"{goal.label} is out of reach while any layer stays quantized"
-        return Allocation(best, detail, out_of_reach=True)
-    enough = len(moves)
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if meets(middle) else (middle, enough)
-    count = len(tried[enough].recipe.moves)
-    detail = f"{count} layer(s) raised to a higher precision, to meet {goal.label}"
-    return Allocation(tried[enough], detail)
-
-
-def _best_moves(recipe: Recipe, analyzer: SensitivityAnalyzer, purpose: str) -> Iterator[Move]:
-    """Always the noisiest layer, to the first precision that halves it. One stays quantized."""
-    choices = dict(recipe.plan.layers)
-    free = [layer for layer in analyzer.layers if not choices[layer.key].pinned]
-    quantized = len(analyzer.layers)
-    heap = [
-        (-analyzer.noise(layer, choices[layer.key]) if analyzer.was_ranked(layer) else 0, index)
-        for index, layer in enumerate(free)
-    ]
-    heapq.heapify(heap)
-    while heap:
-        negative_noise, index = heapq.heappop(heap)
-        layer = free[index]
-        ladder = higher_precisions(recipe, analyzer, layer, choices[layer.key], purpose)
-        move = next(move for move in ladder if move.residual_noise <= -negative_noise / 2)
-        if move.choice.format is not FLOAT32:
-            heapq.heappush(heap, (-move.residual_noise, index))
-        elif not (quantized := quantized - 1):
-            return
-        choices[layer.key] = move.choice
-        yield move
-
-
-def cheap_upgrades(
-    recipe: Recipe, goal: Goal, analyzer: SensitivityAnalyzer, progress: Progress
-) -> Recipe:
-    """Take the moves that remove much of the noise for little time and size."""
-    choices, size = recipe.plan.layers, weight_bytes(recipe)
-    room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE))
-    room = size * _INT4_SIZE if goal.few_bits else room
-    noises = {
-        x: analyzer.noise(x, choices[x.key]) for x in analyzer.layers if analyzer.was_ranked(x)
-    }
-    total = sum(noises.values())
-    worth = [
-        layer
-        for layer, noise in noises.items()
-        if not choices[layer.key].pinned
-        if noise > _WORTH_A_PROBE * total or choices[layer.key].format in (INT4, INT8_WEIGHTS)
-    ]
-    offers = []
-    for layer in progress(worth, "Weighing moves", len(worth)):
-        for move in higher_precisions(
-            recipe, analyzer, layer, choices[layer.key], "at little cost"
-        ):
-            gain = (noises[layer] - move.residual_noise) / total
-            price = added_time(recipe, move) / _TIME, added_bytes(recipe, move) / room
-            if gain > max(_TIME_BUYS * price[0] + _SIZE_BUYS * price[1], _LEAST_GAIN):
-                offers.append((gain / max(sum(price), 1e-3), price, move))
-    time_left = size_left = 1.0
-    taken: dict[Layer, Move] = {}
-    for _, (time, space), move in sorted(offers, key=lambda offer: -offer[0]):
-        if time <= time_left and space <= size_left and move.layer not in taken:
-            time_left, size_left = time_left - time, size_left - space
-            taken[move.layer] = move
-    return moved(recipe, taken.values())
+def _flag(score: float) -> str:
+    """The gate that this score just meets, with the room that the search leaves."""
+    return f"--min-score {max(math.floor(100 * with_margin(score)) / 100, 2):g}"

@@ -1,8 +1,8 @@
 """Score a candidate in its task, on batches that no weight was fitted to."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -14,9 +14,13 @@ from quantcli.evaluation.tasks.tensor import Tensor
 from quantcli.evaluation.verdict import objections
 from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import name_of
+from quantcli.progress import Progress, silent
 from quantcli.record import Quality
 from quantcli.runtimes import Runtime
+from quantcli.search.journal import Journal
+from quantcli.search.recipe import Recipe
 
+_SURE = 1.3  # standard errors
 _METRIC_SHORTFALL = 0.01  # of the float model's own score, that a good model may lose
 
 
@@ -26,16 +30,36 @@ class Judgement:
     loss: float | None  # comparable between candidates, and about a sum over layers
     score: float | None  # the task's, as it is expected to be on other batches
     sound: bool  # the outputs that the task does not read, and the user's metric, are near enough
+    noises: Sequence[float]  # each batch's part in the loss
+    shortfall: float = 0  # of the user's metric, from the float model's
 
     def is_worse_than(self, other: "Judgement") -> bool:
         if self.loss is None or other.loss is None:
             return other.loss is not None
         return self.loss > other.loss
 
+    def is_clearly_worse_than(self, other: "Judgement") -> bool:
+        """By more than one unlucky batch explains: a few close calls can decide the loss."""
+        if not self.is_worse_than(other) or self.loss is None or other.loss is None:
+            return self.is_worse_than(other)
+        changes = np.subtract(self.noises, other.noises)
+        consistent = changes.sum() > _SURE * np.linalg.norm(changes)
+        return bool(consistent or self.loss > 2 * other.loss or self.shortfall > other.shortfall)
+
+
+class Trial(NamedTuple):
+    recipe: Recipe
+    judgement: Judgement
+
 
 class Judge:
     def __init__(
-        self, model: ir.Model, batches: Sequence[SpilledBatch], runtime: Runtime, criteria: Criteria
+        self,
+        model: ir.Model,
+        batches: Sequence[SpilledBatch],
+        runtime: Runtime,
+        criteria: Criteria,
+        journal: Journal | None = None,
     ) -> None:
         """`model` is the prepared one, whose inner tensors have the candidates' names."""
         self.batches, self.runtime, self.task = batches, runtime, criteria.task.on_scores(model)
@@ -47,39 +71,50 @@ class Judge:
         session = runtime.open(self.as_judged(model))
         self._wanted = [SpilledBatch(session.run(batch.load())) for batch in batches]
         self._metric_weight: float | None = None
+        self._journal = journal or Journal()
 
     def as_judged(self, model: ir.Model) -> ir.Model:
         """With fixed draws, and with the scores behind an ArgMax among its outputs."""
         inner = set(self.task.outputs) - self._ports
         return with_fixed_draws(expose(model, inner)[0] if inner else model)
 
-    def of(self, model: ir.Model) -> Judgement:
-        session = self.runtime.open(self.as_judged(model))
-        return self.of_outputs(session.run(batch.load()) for batch in self.batches)
+    def trial(self, recipe: Recipe, progress: Progress = silent, label: str = "") -> Trial:
+        def outputs() -> Iterator[Mapping[str, Any]]:
+            session = self.runtime.open(self.as_judged(recipe.build(progress, label)))
+            for batch in progress(self.batches, "Judging", len(self.batches)):
+                yield session.run(batch.load())
 
-    def of_outputs(self, outputs: Iterable[Mapping[str, Any]]) -> Judgement:
-        """`outputs` belong to the first batches."""
+        return Trial(recipe, self.of_outputs(outputs, range(len(self.batches))))
+
+    def of_outputs(
+        self, run: Callable[[], Iterable[Mapping[str, Any]]], batches: Sequence[int]
+    ) -> Judgement:
+        """`run` gives the outputs on those batches. The journal may spare calling it."""
+        found = Judgement(**self._journal.result(lambda: asdict(self._measure(run(), batches))))
+        if not self._metric:
+            return found
+        # The metric's units are unknown, so its first shortfall weighs as much as the loss did.
+        if found.shortfall and self._metric_weight is None:
+            self._metric_weight = (found.loss or 1) / found.shortfall
+        return replace(found, loss=(found.loss or 0) + (self._metric_weight or 0) * found.shortfall)
+
+    def _measure(self, outputs: Iterable[Mapping[str, Any]], batches: Sequence[int]) -> Judgement:
         comparison, metrics = Comparison(self._criteria), []
-        for spilled, reference, found in zip(self.batches, self._wanted, outputs, strict=False):
-            batch, wanted = spilled.load(), reference.load()
+        for found, index in zip(outputs, batches, strict=True):
+            batch, wanted = self.batches[index].load(), self._wanted[index].load()
             comparison.add(batch, wanted, found)
             if self._metric:
                 ports = [{name: side[name] for name in self._ports} for side in (wanted, found)]
                 metrics.append([score_by(self._metric, batch, ports[0], side) for side in ports])
-        quality, loss, rate = comparison.quality(), comparison.loss(), comparison.error_rate()
+        quality, rate = comparison.quality(), comparison.error_rate()
         score = rate.score if rate else None
         if rate and not isinstance(self.task, Tensor):
             score = self.task.expected_score(comparison.scored)
-        sound = not any(objections(comparison))
+        sound, shortfall = not any(objections(comparison)), 0.0
         if metrics:
             best, quality["metric"] = np.mean(metrics, 0).tolist()
             shortfall = max(best - quality["metric"], 0)
-            loss = self._with_metric(loss, shortfall)
             sound = sound and (not best or shortfall <= _METRIC_SHORTFALL * abs(best))
-        return Judgement(quality, loss, score, sound)
-
-    def _with_metric(self, loss: float | None, shortfall: float) -> float:
-        """The metric's units are unknown, so its first shortfall weighs as much as the loss did."""
-        if shortfall and self._metric_weight is None:
-            self._metric_weight = (loss or 1) / shortfall
-        return (loss or 0) + (self._metric_weight or 0) * shortfall
+        noises = [float(scored.noise) for scored in comparison.scored]
+        noises += [0] * (len(batches) - len(noises))
+        return Judgement(quality, comparison.loss(), score, sound, noises, shortfall)

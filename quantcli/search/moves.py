@@ -1,6 +1,6 @@
-"""The steps by which a layer's precision can be raised, and what each one costs."""
+"""The moves that raise a layer's precision, in order of the loss removed for what they cost."""
 
-import math
+import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,61 +9,117 @@ from quantcli.graph.layers import Layer
 from quantcli.numerics.formats import FLOAT32
 from quantcli.planning.choices import has_kernel
 from quantcli.planning.plan import Choice
+from quantcli.search.goal import Goal
+from quantcli.search.predictions import predicted_time, stored_bytes, weight_bytes
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
 
-_FOUR_MORE_BITS = 1 / 256  # of the noise
+# What cheap upgrades may add in all, as shares of the model's time and size.
+_TIME, _SIZE, _FEW_BITS_SIZE = 0.025, 0.012, 0.12
+_SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model may grow by
+_SIZE_PRICE = 0.2  # the whole budget of size is worth this much of that of time
+_WORTH_THE_TIME = 0.1  # the least share of the loss that the whole budget of time must remove
+_LEAST_PRICE = 0.01  # so that a move which is free, but of no use, comes late
 
 
 class Move(NamedTuple):
+    """A layer's new choice. The figures are against its choice in the starting plan."""
+
     layer: Layer
     choice: Choice
-    residual_noise: float  # the layer's own, after the move
+    removed: float  # loss
+    time: float  # multiply-adds
+    bytes: float
 
 
-def higher_precisions(
-    recipe: Recipe, analyzer: SensitivityAnalyzer, layer: Layer, choice: Choice, purpose: str
-) -> Iterator[Move]:
-    """The moves from `choice`, the smallest first. Each is measured only when it is reached."""
-    planner = recipe.planner
-    first, sqnr = (
-        recipe.plan.layers[layer.key],
-        analyzer.sensitivities(recipe.plan.layers).get(layer.key),
-    )
-    harm = "" if sqnr is None else f" ({sqnr:.1f} dB with only it in {first.format.name})"
-    reason = f"the outputs are sensitive to it{harm}: raised {purpose}"
-    for format in choice.format.higher_precisions():
-        if format.name not in planner.target.formats or not has_kernel(layer, format):
-            continue
-        raised = planner.moved(choice, layer, format, reason)
-        if format is FLOAT32 or not analyzer.was_ranked(layer):
-            yield Move(layer, raised, 0)
-        elif format.blocked:
-            yield Move(layer, raised, analyzer.noise(layer, choice) * _FOUR_MORE_BITS)
-        else:
-            yield Move(layer, raised, analyzer.noise(layer, raised))
+class Moves:
+    def __init__(self, recipe: Recipe, analyzer: SensitivityAnalyzer, goal: Goal) -> None:
+        self._recipe, self._goal = recipe, goal
+        self.loss, size = sum(analyzer.losses.values()), weight_bytes(recipe)
+        self._time = max(_TIME * predicted_time(recipe), 1)
+        self._room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE), 1)
+        self._room = size * _FEW_BITS_SIZE if goal.few_bits else self._room
+        self._options = {layer: list(self._higher(layer, analyzer)) for layer in analyzer.layers}
+
+    def in_order(self, most_time: float, most_bytes: float) -> tuple[list[Move], int]:
+        """Every move within those additions, and how many at the start are cheap upgrades."""
+        taken: dict[Layer, Move] = {}
+        cheap: list[Move] = []
+        if self._goal.takes_cheap_upgrades:
+            limits = min(most_time, self._time), min(most_bytes, self._room)
+            cheap = list(self._greedy(taken, *limits, _WORTH_THE_TIME * self.loss))
+        return [*cheap, *self._greedy(taken, most_time, most_bytes, 0)], len(cheap)
+
+    def price(self, move: Move, before: Move | None = None) -> float:
+        time, size = (
+            move.time - (before.time if before else 0),
+            move.bytes - (before.bytes if before else 0),
+        )
+        return max(time, 0) / self._time + _SIZE_PRICE * max(size, 0) / self._room + _LEAST_PRICE
+
+    def remaining(self, moves: Iterable[Move]) -> float:
+        """The predicted loss."""
+        last = {move.layer: move for move in moves}
+        return max(self.loss - sum(move.removed for move in last.values()), 0)
+
+    def _greedy(
+        self, taken: dict[Layer, Move], most_time: float, most_bytes: float, least: float
+    ) -> Iterator[Move]:
+        """A multiple-choice knapsack, by each layer's convex hull. One layer stays quantized."""
+        time, size = (
+            sum(max(m.time, 0) for m in taken.values()),
+            sum(m.bytes for m in taken.values()),
+        )
+        quantized = len(self._options) - sum(m.choice.format is FLOAT32 for m in taken.values())
+        layers, heap = list(self._options), list[tuple[float, int, int, Move | None]]()
+
+        def offer(index: int) -> None:
+            before = taken.get(layers[index])
+            for rank, move in enumerate(self._options[layers[index]]):
+                gain = move.removed - (before.removed if before else 0)
+                if (worth := gain / self.price(move, before)) > least:
+                    heapq.heappush(heap, (-worth, index, rank, before))
+
+        for index in range(len(layers)):
+            offer(index)
+        while heap:
+            _, index, rank, before = heapq.heappop(heap)
+            move = self._options[layers[index]][rank]
+            new_time = time + max(move.time, 0) - (max(before.time, 0) if before else 0)
+            new_size = size + move.bytes - (before.bytes if before else 0)
+            to_float = move.choice.format is FLOAT32
+            fits = new_time <= most_time and new_size <= most_bytes and quantized > to_float
+            if taken.get(move.layer) is before and fits:
+                time, size, quantized, taken[move.layer] = (
+                    new_time,
+                    new_size,
+                    quantized - to_float,
+                    move,
+                )
+                yield move
+                offer(index)
+
+    def _higher(self, layer: Layer, analyzer: SensitivityAnalyzer) -> Iterator[Move]:
+        planner, plan = self._recipe.planner, self._recipe.plan
+        first, share = plan.layers[layer.key], analyzer.losses[layer] / (self.loss or 1)
+        reason = f"raised: it is sensitive ({share:.0%} of the error as {first.format.name})"
+        for format in () if first.pinned else first.format.higher_precisions():
+            if format.name in planner.target.formats and has_kernel(layer, format):
+                choice = planner.moved(first, layer, format, reason)
+                # Weights alone are quantized for generation, which waits on bytes, not products.
+                time = planner.added_cost(plan, layer, choice) if first.format.ranges else 0
+                # A weight that another layer still reads in the old format is then stored twice.
+                twice = len(planner.sharers[layer.weight]) > 1 and format.bits != first.format.bits
+                added = stored_bytes(layer, choice) - (0 if twice else stored_bytes(layer, first))
+                yield Move(
+                    layer,
+                    choice,
+                    analyzer.losses[layer] - analyzer.loss(layer, choice),
+                    time,
+                    added,
+                )
 
 
 def moved(recipe: Recipe, moves: Iterable[Move]) -> Recipe:
     chosen = {move.layer.key: move.choice for move in moves}
     return replace(recipe, moves={**recipe.moves, **chosen}) if chosen else recipe
-
-
-def added_time(recipe: Recipe, move: Move) -> float:
-    """As a share of the model's, by the cost model."""
-    if not recipe.plan.cost or not recipe.plan.layers[move.layer.key].format.ranges:
-        return 0
-    return max(moved(recipe, [move]).plan.cost / recipe.plan.cost - 1, 0)
-
-
-def added_bytes(recipe: Recipe, move: Move) -> float:
-    return _bytes(move.layer, move.choice) - _bytes(move.layer, recipe.plan.layers[move.layer.key])
-
-
-def weight_bytes(recipe: Recipe) -> float:
-    layers, choices = recipe.planner.layers, recipe.plan.layers
-    return sum({layer.weight: _bytes(layer, choices[layer.key]) for layer in layers}.values())
-
-
-def _bytes(layer: Layer, choice: Choice) -> float:
-    return math.prod(layer.shape) * (choice.format.bits + choice.format.scale_bits) / 8

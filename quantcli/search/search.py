@@ -1,17 +1,16 @@
 """Try each algorithm in turn, keep it only if the outputs get no worse, then allocate precision."""
 
 import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from quantcli.algorithms.rounder import Rounder
 from quantcli.config.parts import Algorithm, QuantizationSettings
-from quantcli.graph.layers import shared_weights
-from quantcli.planning.planner import Planner
 from quantcli.progress import Progress
-from quantcli.record import Step, StepOutcome
-from quantcli.search.allocator import Trial, allocate
+from quantcli.record import FrontierPoint, Step, StepOutcome
+from quantcli.search.allocator import Allocator
+from quantcli.search.deadline import OutOfTime
 from quantcli.search.goal import Goal
-from quantcli.search.judge import Judge, Judgement
+from quantcli.search.judge import Judge, Judgement, Trial
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
 from quantcli.search.steps import STEPS, equalized, is_tunable
@@ -20,13 +19,20 @@ from quantcli.search.study import Study
 _MASKING = 1 / 3  # of the noise. Layers with more of it can hide what a step does for the others.
 
 
+# The sensitivity analysis may take this many runs on the judge's batches.
+_PASSES, _PASSES_SHORT_OF_GOAL, _THOROUGH = 2, 6, 4
+
+
 @dataclass
 class Outcome:
     recipe: Recipe
     steps: list[Step] = field(default_factory=list)
-    sensitivity: dict[str, float] = field(default_factory=dict)  # by Layer.key, in dB
+    sensitivity: Mapping[str, float] = field(default_factory=dict)  # by Layer.key, in dB
+    shares: Mapping[str, float] = field(default_factory=dict)  # of the loss, by Layer.key
+    frontier: list[FrontierPoint] = field(default_factory=list)
     lacked_samples: bool = False  # so the steps that learn from them were skipped
     out_of_reach: bool = False  # no mixed precision meets the goal
+    out_of_time: bool = False
 
 
 class Search:
@@ -44,25 +50,28 @@ class Search:
         self._steps: list[Step] = []
         self._undone: list[tuple[Algorithm, Recipe]] = []  # with what each was tried on
 
-    def run(self, planner: Planner) -> Outcome:
-        rounder = Rounder(self._study.samples, shared_weights(planner.layers), self._config.seed)
-        start = self._trial(Recipe(planner, rounder), "Rounding")
+    def run(self, recipe: Recipe) -> Outcome:
+        self._best = recipe  # so far
+        try:
+            return self._search(recipe)
+        except OutOfTime:
+            self._record("the rest", "skipped", "--time-limit was reached")
+            return Outcome(self._best, self._steps, out_of_time=True)
+
+    def _search(self, recipe: Recipe) -> Outcome:
+        start = self._judge.trial(recipe, self._progress, "Rounding")
         self._record("nearest rounding", "kept", "the starting point", start.judgement)
-        if self._fits and any(is_tunable(start.recipe, layer) for layer in planner.layers):
-            start = self._improve(start)
+        if self._fits and any(is_tunable(recipe, layer) for layer in recipe.planner.layers):
+            for trial in self._improvements(start):
+                start, self._best = trial, trial.recipe
         if not self._wanted("guard"):
             return Outcome(start.recipe, self._steps)
-        goal = self._goal
-        steers = goal.wants_cheap_upgrades(start.judgement) or not goal.is_met(start.judgement)
-        analyzer = self._ranked(start.recipe, steers)
-        trial, detail, out_of_reach = allocate(start, goal, self._judge, analyzer, self._progress)
-        self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)
-        if _unmasks(start.judgement, trial.judgement) and (better := self._retried(trial)):
-            trial, analyzer = better, self._ranked(better.recipe, steers=False)
-        sensitivity = analyzer.sensitivities(trial.recipe.plan.layers)
-        return Outcome(trial.recipe, self._steps, sensitivity, out_of_reach=out_of_reach)
+        outcome, guarded = self._allocate(start)
+        if self._undone and _unmasks(start.judgement, guarded.judgement):
+            self._best = self._retried(guarded).recipe
+        return replace(outcome, recipe=self._best)
 
-    def _improve(self, best: Trial, first: Algorithm = "equalization") -> Trial:
+    def _improvements(self, best: Trial, first: Algorithm = "equalization") -> Iterator[Trial]:
         for name in itertools.dropwhile(lambda name: name != first, STEPS):
             if (name == "adaround" and self._config.effort != "thorough") or not self._wanted(name):
                 continue
@@ -70,38 +79,50 @@ class Search:
             if proposal and proposal.recipe is None:
                 self._record(name, "skipped", proposal.detail)
             elif proposal and proposal.recipe:
-                trial = self._trial(proposal.recipe, f"Trying {name}")
-                worse = trial.judgement.is_worse_than(best.judgement)
-                self._record(name, "undone" if worse else "kept", proposal.detail, trial.judgement)
+                trial = self._judge.trial(proposal.recipe, self._progress, f"Trying {name}")
+                new, old = trial.judgement, best.judgement
+                worse = (
+                    new.is_clearly_worse_than(old) if proposal.trusted else new.is_worse_than(old)
+                )
+                self._record(name, "undone" if worse else "kept", proposal.detail, new)
                 if worse:
                     self._undone.append((name, best.recipe))
                 else:
-                    best = trial
-        return best
+                    yield (best := trial)
 
-    def _retried(self, guarded: Trial) -> Trial | None:
-        """Go back to the first step that was undone, with the guard's moves in place."""
-        if not self._undone:
-            return None
-        (first, before), recorded = self._undone[0], len(self._steps)
-        trial = self._trial(replace(before, moves=guarded.recipe.moves), "Trying again")
-        trial, is_met = self._improve(trial, first), self._goal.is_met
-        loses_goal = is_met(guarded.judgement) and not is_met(trial.judgement)
-        if loses_goal or not guarded.judgement.is_worse_than(trial.judgement):
-            del self._steps[recorded:]
-            return None
-        for step in self._steps[recorded:]:
-            step["detail"] = f"again, after the guard: {step['detail']}"
-        return trial
-
-    def _trial(self, recipe: Recipe, label: str) -> Trial:
-        return Trial(recipe, self._judge.of(recipe.build(self._progress, label)))
-
-    def _ranked(self, recipe: Recipe, steers: bool) -> SensitivityAnalyzer:
-        thorough = self._config.effort == "thorough"
-        analyzer = SensitivityAnalyzer(recipe, self._judge, steers, thorough)
+    def _allocate(self, start: Trial) -> tuple[Outcome, Trial]:
+        passes = _PASSES if self._goal.is_met(start.judgement) else _PASSES_SHORT_OF_GOAL
+        passes *= _THOROUGH if self._config.effort == "thorough" else 1
+        analyzer = SensitivityAnalyzer(start, self._judge, passes)
         analyzer.rank(self._progress)
-        return analyzer
+        allocator = Allocator(start, self._goal, self._judge, analyzer, self._progress)
+        try:
+            trial, detail, shares, frontier, out_of_reach = allocator.run()
+        finally:
+            self._best = allocator.best.recipe
+        self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)
+        unmoved = (layer for layer in analyzer.layers if layer.key not in trial.recipe.moves)
+        sensitivity = {x.key: sqnr for x in unmoved if (sqnr := analyzer.sqnr(x)) is not None}
+        return Outcome(
+            trial.recipe, self._steps, sensitivity, shares, frontier, out_of_reach=out_of_reach
+        ), trial
+
+    def _retried(self, guarded: Trial) -> Trial:
+        """Go back to the first step that was undone, with the guard's moves in place."""
+        (first, before), steps, self._steps = self._undone[0], self._steps, []
+        try:
+            trial = self._judge.trial(
+                replace(before, moves=guarded.recipe.moves), self._progress, "Trying again"
+            )
+            *_, trial = trial, *self._improvements(trial, first)
+        finally:
+            again, self._steps = self._steps, steps
+        loses_goal = self._goal.is_met(guarded.judgement) and not self._goal.is_met(trial.judgement)
+        if loses_goal or not guarded.judgement.is_worse_than(trial.judgement):
+            return guarded
+        for step in again:
+            steps.append({**step, "detail": f"again, after the guard: {step['detail']}"})
+        return trial
 
     def _wanted(self, name: Algorithm) -> bool:
         if name in self._config.without:
@@ -114,8 +135,8 @@ class Search:
         step = Step(name=name, outcome=outcome, detail=detail)
         if judgement and (sqnr := judgement.quality["sqnr"]) is not None:
             step["sqnr"] = sqnr
-        if judgement and (language := judgement.quality.get("language_model")):
-            step["detail"] += f"; KL divergence {language['kl_divergence']:.3g}"
+        if judgement and judgement.loss is not None:
+            step["loss"] = judgement.loss
         self._steps.append(step)
 
 
@@ -127,7 +148,7 @@ def _unmasks(before: Judgement, after: Judgement) -> bool:
 
 def without_samples(recipe: Recipe, config: QuantizationSettings) -> Outcome:
     """Only equalization can run on statistics alone, and nothing then checks it."""
-    names = [name for name in (*STEPS, "guard") if name != "adaround"]
+    names = [name for name in (*STEPS, "guard") if name not in ("adaround", "extremes")]
     steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in names]
     if config.method == "auto" and "equalization" not in config.without and config.calibration:
         candidate, groups = equalized(recipe, {})

@@ -1,8 +1,16 @@
-"""Measure what quantizing one layer, and nothing else, does to the model's outputs."""
+"""Share the task's loss out among the layers, from as few runs as a budget allows.
 
+A probe quantizes some layers and nothing else, and runs the model from the first of them on.
+Where there are too many layers to probe each alone, they are probed in groups: by depth, and by
+their place in a repeated block. Each layer's own noise is then scaled until every group sums to
+what was measured (iterative proportional fitting), and the worst layers are probed alone.
+"""
+
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,81 +20,163 @@ from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.segments import Segment, split
 from quantcli.numerics.formats import FLOAT32
-from quantcli.planning.plan import Choice
+from quantcli.planning.plan import Choice, Plan, Wiring
 from quantcli.progress import Progress
 from quantcli.runtimes import Session
-from quantcli.runtimes.blas import matmul
-from quantcli.search.judge import Judge, Judgement
-from quantcli.search.recipe import Recipe
+from quantcli.search.judge import Judge, Judgement, Trial
+from quantcli.search.noise import LocalNoise, local_noise
 
 _SEGMENTS = 12  # a probe starts at its layer's segment, which halves the work
-_MOST_LAYERS = 96  # so that time grows with the graph, and not with its square
-_PASSES = 4  # over the judge's batches: what all the probes together may cost...
-_ALWAYS_AFFORDABLE = 2e10  # ...unless they need fewer multiply-adds than this
-_THOROUGH = 4
-_ROWS = 256
+# Work is counted in multiply-adds, so that the clock decides nothing.
+_ALWAYS_AFFORDABLE = 2e10
+_OPEN_A_WEIGHT, _OPEN_A_NODE = 300, 1e7
+_DEPTHS, _ROLES, _FEWEST_IN_A_ROLE = 6, 8, 3
+_FITTING_ROUNDS = 20
+
+_Group: TypeAlias = tuple[Layer, ...]
 
 
 class SensitivityAnalyzer:
-    def __init__(self, recipe: Recipe, judge: Judge, steers: bool, thorough: bool = False) -> None:
-        """A ranking that `steers` no move is only shown, and rests on fewer batches."""
-        self._recipe, self._judge = recipe, judge
-        self._effort = _THOROUGH if thorough else 1
-        planner = recipe.planner
-        self.layers = [x for x in planner.layers if recipe.plan.layers[x.key].format is not FLOAT32]
-        self._measured: dict[tuple[str, Choice], Judgement] = {}
+    def __init__(self, trial: Trial, judge: Judge, passes: float) -> None:
+        """`passes` is the budget, in runs of the float model on the judge's batches."""
+        self._recipe, self._judge, self._total = trial.recipe, judge, trial.judgement.loss
+        planner, choices = trial.recipe.planner, trial.recipe.plan.layers
+        self.layers = [x for x in planner.layers if choices[x.key].format is not FLOAT32]
         model = judge.as_judged(planner.model)
         counts = [len(list(layers_of(node))) for node in model.graph]
         self._segments = split(model, counts, math.ceil(sum(counts) / _SEGMENTS))
+        members = [find_layers(segment.model) for segment in self._segments]
         self._places = {
-            layer.key: index
-            for index, s in enumerate(self._segments)
-            for layer in find_layers(s.model)
+            layer.key: index for index, layers in enumerate(members) for layer in layers
         }
         self._constants = {
-            name_of(v): constant(v) for v in planner.model.graph.outputs if v.is_initializer()
+            name_of(v): constant(v) for v in model.graph.outputs if v.is_initializer()
         }
-        batches = judge.batches[: self._affordable_batches(steers)]
+        products = {layer.key: planner.costs.products(layer) for layer in planner.layers}
+        self._running = [sum(products[layer.key] for layer in layers) for layers in members]
+        self._opening = [
+            _OPEN_A_WEIGHT * sum(math.prod(x.shape) for x in layers if x.computes)
+            + _OPEN_A_NODE * sum(1 for _ in segment.model.graph.all_nodes())
+            for segment, layers in zip(self._segments, members, strict=True)
+        ]
+        whole = sum(self._running)
+        least = max(_ALWAYS_AFFORDABLE, whole + sum(self._opening))
+        self._budget = passes * max(len(judge.batches) * whole, least)
+        # The batches with the most error tell the most: an image with no object tells nothing.
+        self._batches = np.argsort(trial.judgement.noises, kind="stable")[::-1].tolist()
+        self._batches = self._batches[: self._affordable_batches()]
+        self._entries: list[list[SpilledBatch]] = []
         self._sessions: list[Session] = []
-        self._entries = [self._run_float(batch.load()) for batch in batches]
+        self._measured: dict[_Group, Judgement] = {}
+        self._noise: dict[Layer, LocalNoise] = {}
+        self.losses: dict[Layer, float] = {}  # they sum to the trial's loss
 
     def rank(self, progress: Progress) -> None:
-        """Probe every layer; of very many, those with the most error of their own."""
-        choices, chosen = self._recipe.plan.layers, self.layers
-        if len(chosen) > _MOST_LAYERS * self._effort:
-            chosen = sorted(chosen, key=lambda x: -self._own_noise(x, choices[x.key]))
-            chosen = chosen[: _MOST_LAYERS * self._effort]
-        for layer in progress(chosen, "Ranking layers", len(chosen)):
-            self._probe(layer, choices[layer.key])
+        choices = self._recipe.plan.layers
+        for layer in progress(self.layers, "Weighing layers", len(self.layers)):
+            self._noise[layer] = local_noise(self._recipe, layer)
+        own = {x: max(self._noise[x].at(choices[x.key]), 1e-30) for x in self.layers}
+        groups, left = self._groups(own), sum(self._cost((layer,)) for layer in self.layers)
+        if left > max(self._budget, 2 * sum(map(self._cost, groups))):
+            for group in progress(groups, "Ranking groups of layers", len(groups)):
+                self._probe(group)
+            left = max(self._budget - sum(map(self._cost, groups)), self._budget / 4)
+        suspects = sorted(self.layers, key=self._fitted(own).__getitem__, reverse=True)
+        spent = itertools.accumulate(self._cost((layer,)) for layer in suspects)
+        suspects = suspects[: max(1, sum(cost <= left * (1 + 1e-9) for cost in spent))]
+        for layer in progress(suspects, "Ranking layers", len(suspects)):
+            self._probe((layer,))
+        self._sessions, self._entries = [], []  # make room for the candidates
+        fitted = self._fitted(own)
+        scale = (self._total or 1) / (sum(fitted.values()) or 1)
+        self.losses = {layer: loss * scale for layer, loss in fitted.items()}
 
-    def sensitivities(self, choices: Mapping[str, Choice]) -> dict[str, float]:
-        """The outputs' SQNR for each layer that has been probed at its precision in `choices`."""
-        return {
-            key: sqnr
-            for (key, choice), judgement in self._measured.items()
-            if choice.format is choices[key].format
-            if (sqnr := judgement.quality["sqnr"]) is not None
-        }
+    def loss(self, layer: Layer, choice: Choice) -> float:
+        """How far a layer's noise reaches the outputs is taken not to depend on its format."""
+        noise = self._noise[layer]
+        now = noise.at(noise.choice)
+        return self.losses[layer] * (noise.at(choice) / now if now else choice.format.integer)
 
-    def was_ranked(self, layer: Layer) -> bool:
-        return (layer.key, self._recipe.plan.layers[layer.key]) in self._measured
+    def sqnr(self, layer: Layer) -> float | None:
+        """The outputs', if the layer was probed alone."""
+        judgement = self._measured.get((layer,))
+        return judgement.quality["sqnr"] if judgement else None
 
-    def noise(self, layer: Layer, choice: Choice) -> float:
-        """In the outputs; where those cannot be compared, in the layer's own."""
-        found = self._probe(layer, choice).loss
-        return min(self._own_noise(layer, choice), 1) if found is None else found
+    def _groups(self, own: Mapping[Layer, float]) -> list[_Group]:
+        step = math.ceil(len(self.layers) / _DEPTHS)
+        depths = [tuple(self.layers[i : i + step]) for i in range(0, len(self.layers), step)]
+        roles: defaultdict[object, list[Layer]] = defaultdict(list)
+        earlier = Counter[
+            object
+        ]()  # tells apart the like layers that read one tensor, as Q, K and V do
+        for layer in self.layers:
+            kind = (
+                layer.kind,
+                layer.shape[2:],
+                layer.depthwise,
+                layer.outputs / layer.input_channels,
+            )
+            readers = len(layer.input.consumers()) if layer.input else 0
+            roles[kind, readers > 1, earlier[layer.input, kind]].append(layer)
+            earlier[layer.input, kind] += 1
+        repeated = [tuple(role) for role in roles.values() if len(role) >= _FEWEST_IN_A_ROLE]
+        repeated.sort(key=lambda role: -sum(own[layer] for layer in role))
+        return list(dict.fromkeys([*depths, *repeated[:_ROLES]]))
 
-    def _affordable_batches(self, steers: bool) -> int:
-        planner = self._recipe.planner
-        products = max(sum(map(planner.costs.products, planner.layers)), 1)
-        passes = _PASSES if steers else 1
-        runs = max(passes * len(self._judge.batches), _ALWAYS_AFFORDABLE / products) * self._effort
-        probes = min(max(len(self.layers), 1), _MOST_LAYERS * self._effort)
-        return max(1, round(2 * runs / probes))
+    def _fitted(self, own: Mapping[Layer, float]) -> dict[Layer, float]:
+        losses = dict(own)
+        for _ in range(_FITTING_ROUNDS):
+            for group, judgement in self._measured.items():  # single layers come last, and so hold
+                if judgement.loss is not None:
+                    factor = max(judgement.loss, 1e-30) / sum(losses[layer] for layer in group)
+                    losses |= {layer: losses[layer] * factor for layer in group}
+        return losses
 
-    def _run_float(self, tensors: dict[str, Any]) -> list[SpilledBatch]:
+    def _cost(self, group: _Group) -> float:
+        places = {self._places[layer.key] for layer in group}
+        running = len(self._batches) * sum(self._running[min(places) :])
+        return running + sum(self._opening[place] for place in places)
+
+    def _affordable_batches(self) -> int:
+        places = [self._places[layer.key] for layer in self.layers]
+        running = sum(sum(self._running[place:]) for place in places)
+        spare = self._budget - sum(self._opening[place] for place in places)
+        return max(
+            1,
+            int(spare / max(running, 1)),
+            math.isqrt(int(self._budget / max(sum(self._running), 1) / 32)),
+        )
+
+    def _probe(self, group: _Group) -> None:
+        if group not in self._measured:
+            self._measured[group] = self._judge.of_outputs(
+                lambda: self._outputs(group), self._batches
+            )
+
+    def _outputs(self, group: _Group) -> Iterator[Mapping[str, Any]]:
+        recipe, planner = self._recipe, self._recipe.planner
+        self._entries = self._entries or [self._run_float(index) for index in self._batches]
+        sessions, places = list(self._sessions), sorted({self._places[x.key] for x in group})
+        for place in places:
+            layers = [layer for layer in group if self._places[layer.key] == place]
+            plan = _joined(
+                [planner.alone(x, recipe.plan.layers[x.key], recipe.clips) for x in layers]
+            )
+            part = emit(
+                self._segments[place].model.clone(), layers, plan, recipe.rounder, planner.target
+            )
+            sessions[place] = self._judge.runtime.open(part)
+        for entries in self._entries:
+            tensors = entries[places[0]].load()
+            for segment, session in zip(
+                self._segments[places[0] :], sessions[places[0] :], strict=True
+            ):
+                tensors = _advance(segment, session, tensors)
+            yield self._constants | tensors
+
+    def _run_float(self, batch: int) -> list[SpilledBatch]:
         """What is alive at the start of each segment."""
-        entries = []
+        entries, tensors = [], self._judge.batches[batch].load()
         for index, segment in enumerate(self._segments):
             if index == len(self._sessions):
                 segment.type_inputs(tensors)
@@ -95,38 +185,17 @@ class SensitivityAnalyzer:
             tensors = _advance(segment, self._sessions[index], tensors)
         return entries
 
-    def _probe(self, layer: Layer, choice: Choice) -> Judgement:
-        if (layer.key, choice) not in self._measured:
-            recipe, start = self._recipe, self._places[layer.key]
-            plan = recipe.planner.alone(layer, choice, recipe.clips)
-            part = self._segments[start].model.clone()
-            emit(part, [layer], plan, recipe.rounder, recipe.planner.target)
-            sessions = [self._judge.runtime.open(part), *self._sessions[start + 1 :]]
 
-            def finish(tensors: dict[str, Any]) -> Mapping[str, Any]:
-                for segment, session in zip(self._segments[start:], sessions, strict=True):
-                    tensors = _advance(segment, session, tensors)
-                return self._constants | tensors
-
-            outputs = (finish(entries[start].load()) for entries in self._entries)
-            self._measured[layer.key, choice] = self._judge.of_outputs(outputs)
-        return self._measured[layer.key, choice]
-
-    def _own_noise(self, layer: Layer, choice: Choice) -> float:
-        rounder = self._recipe.rounder
-        if (
-            rounder.samples is None
-            or not rounder.samples.source(layer)
-            or not choice.format.integer
-        ):
-            return 0 if layer.computes else math.inf
-        scale = self._recipe.plan.scales.get(name_of(layer.input or layer.node))
-        affine = scale.affine if scale and choice.format.static else None
-        rows = rounder.samples.rows(layer, _ROWS)
-        wanted = matmul(rows, layer.matrix()).astype(np.float64)
-        seen = affine.round_trip(rows) if affine else rows
-        found = matmul(seen, rounder.weight(layer, choice, affine).values())
-        return float(np.square(found - wanted).sum() / max(np.square(wanted).sum(), 1e-300))
+def _joined(plans: Sequence[Plan]) -> Plan:
+    wirings = [plan.wiring for plan in plans]
+    wiring = Wiring(
+        frozenset().union(*(wiring.written for wiring in wirings)),
+        frozenset().union(*(wiring.reads for wiring in wirings)),
+        frozenset().union(*(wiring.absorbed for wiring in wirings)),
+    )
+    # Where one layer reads what another writes, the writer's scale wins: it holds the clamp.
+    scales = {name: scale for plan in reversed(plans) for name, scale in plan.scales.items()}
+    return Plan({key: c for plan in plans for key, c in plan.layers.items()}, wiring, scales)
 
 
 def _advance(segment: Segment, session: Session, tensors: dict[str, Any]) -> dict[str, Any]:

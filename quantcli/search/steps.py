@@ -9,10 +9,12 @@ from quantcli.algorithms.clipping import best_range
 from quantcli.algorithms.equalization import equalize
 from quantcli.algorithms.equalization.strength import Noise
 from quantcli.calibration.observe import Observe
+from quantcli.calibration.ranges import choose_range
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config.parts import Algorithm
+from quantcli.config.parts import Algorithm, QuantizationSettings
 from quantcli.data.split import Numbered
-from quantcli.graph.edit import name_of
+from quantcli.graph.edit import all_values, name_of
+from quantcli.graph.flow import sensitive_range
 from quantcli.graph.layers import Layer, shared_weights
 from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
@@ -25,6 +27,7 @@ _LEVELS = {"full": 127, "pairs": 100, "reduce_range": 64}
 class Proposal(NamedTuple):
     recipe: Recipe | None  # None: the algorithm found nothing to change
     detail: str
+    trusted: bool = False  # it seldom harms, so only a clear loss undoes it
 
 
 # An algorithm that does not apply to the recipe gives None, and the report does not list it.
@@ -35,9 +38,36 @@ def _equalize(recipe: Recipe, study: Study, progress: Progress) -> Proposal:
     candidate, groups = equalized(recipe, study.fit_statistics)
     if not groups:
         return Proposal(None, "no tensor's channels were uneven enough")
-    batches = loaded(study.others, "Equalizing", progress)
+    # A range from the extremes needs no histogram, and the report's picture only a rough one.
+    plain = all(scale.method == "minmax" for scale in recipe.plan.scales.values())
+    batches = loaded(study.others[: 1 if plain else None], "Equalizing", progress)
     candidate = _observed_again(candidate, batches, study.observe)
     return Proposal(candidate, f"{groups} group(s) of tensors rescaled")
+
+
+def _keep_extremes(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
+    """Least squared error clips rare large values, which in a detector are the objects."""
+    planner, values = recipe.planner, {name_of(v): v for v in all_values(recipe.planner.model)}
+    names = [
+        k
+        for k, s in recipe.plan.scales.items()
+        if s.method == "mse" and planner.scales.is_automatic(k)
+    ]
+    clips = {
+        name: choose_range(
+            planner.statistics[name],
+            "minmax",
+            QuantizationSettings(),
+            sensitive_range(values[name]),
+        )
+        for name in names
+        if name in planner.statistics
+    }
+    return (
+        Proposal(replace(recipe, clips=clips), f"{len(clips)} range(s) left unclipped")
+        if clips
+        else None
+    )
 
 
 def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
@@ -58,18 +88,21 @@ def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
         )
         clips[name] = best_range(span, steps, layers, samples, recipe.rounder.seed)
     detail = f"{len(clips)} range(s) chosen by output error"
-    return Proposal(replace(recipe, clips=clips), detail) if clips else None
+    return Proposal(replace(recipe, clips={**recipe.clips, **clips}), detail) if clips else None
 
 
 def _rounding(name: Algorithm, detail: str) -> Propose:
     """The rounder does the work when a weight is first asked for."""
-    return lambda recipe, *_: Proposal(replace(recipe, rounder=recipe.rounder.using(name)), detail)
+    return lambda recipe, *_: Proposal(
+        replace(recipe, rounder=recipe.rounder.using(name)), detail, trusted=True
+    )
 
 
 STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
     "equalization": _equalize,
-    "clipping": _clip,
     "gptq": _rounding("gptq", "rounding errors compensated through the Hessian"),
+    "extremes": _keep_extremes,
+    "clipping": _clip,
     "adaround": _rounding("adaround", "gradient-based rounding"),
     "bias-correction": _rounding("bias-correction", "layers' means restored"),
 }

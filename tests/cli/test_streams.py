@@ -63,4 +63,7 @@ def test_an_error_shows_control_characters_as_escapes(cli):
 
 def test_a_long_step_shows_a_log_that_it_is_alive(capfd):
     assert list(LogLines(seconds_apart=0)("ab", "Reading")) == ["a", "b"]
-    assert capfd.readouterr() == ("", "Reading: 1 of 2\nReading: 2 of 2\n")
+    assert capfd.readouterr() == (
+        "",
+        "[0 s] Reading: 1 of 2, 0 s left\n[0 s] Reading: 2 of 2, 0 s left\n",
+    )

@@ -108,6 +108,7 @@ def _layer(name, index, sensitivity):
         "kernel": "QLinearConv" if index else "Conv",
         "integer_kernel": bool(index),
         "sensitivity": sensitivity,
+        "error_share": 10 ** (2 - sensitivity / 10),
     }
 
 

@@ -9,13 +9,12 @@ from tests.report.records import HOSTILE_NAMES, quantization
 
 def test_layers_that_can_be_excluded_lead_and_share_the_error():
     report = quantization(["float", "mild", "bad"])
-    for layer, sensitivity in zip(report["layers"], [5, 30, 20], strict=True):
-        layer["sensitivity"] = sensitivity
+    for layer, share in zip(report["layers"], [0, 0.091, 0.909], strict=True):
+        layer["error_share"] = share
     rows = tables.sensitive_layers(report).rows
     assert [(row[0], *row[-2:]) for row in rows] == [
         ("bad", "90.9%", "--exclude '^bad$'"),
         ("mild", "9.1%", "--exclude '^mild$'"),
-        ("float", "", ""),
     ]
 
 

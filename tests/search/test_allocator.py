@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from quantcli import Config
+from quantcli.algorithms.rounder import Rounder
 from quantcli.calibration.observe import Observe
+from quantcli.calibration.samples import Samples
 from quantcli.calibration.watched import watched_tensors
 from quantcli.data.spill import SpilledBatch
 from quantcli.data.split import numbered
@@ -13,16 +16,17 @@ from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.tasks.classification import Classification
 from quantcli.evaluation.tasks.tensor import Tensor
 from quantcli.graph.layers import find_layers
+from quantcli.numerics.formats import INT8_TOKEN, INT8_WEIGHTS
 from quantcli.planning.choices import left_alone
 from quantcli.planning.planner import Planner
 from quantcli.progress import silent
 from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.search.allocator import Trial, allocate
+from quantcli.search.allocator import Allocator
 from quantcli.search.goal import Goal
-from quantcli.search.judge import Judge
+from quantcli.search.judge import Judge, Judgement
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
-from tests.graphs import as_proto, batches, build, prepared, run, sqnr
+from tests.graphs import as_proto, batches, build, prepared, run, sqnr, weight
 from tests.search.test_guard import fragile
 
 RUNTIME = OnnxRuntime("model", threads=1)
@@ -39,7 +43,7 @@ def judge_of(model, data):
 
 def test_the_judge_gives_noise_over_signal():
     judge = judge_of(scaled(1.0), batches(scaled(1.0)))
-    near, far = (judge.of(prepared(scaled(factor))) for factor in (1.01, 1.1))
+    near, far = (judged(judge, scaled(factor)) for factor in (1.01, 1.1))
     assert (near.loss, far.loss) == pytest.approx((1e-4, 1e-2), rel=0.05)
     assert far.is_worse_than(near) and not near.is_worse_than(far)
 
@@ -48,42 +52,118 @@ def test_the_judge_takes_probabilities_by_their_logits():
     model, task = scaled(1.0, "Softmax"), Classification(("y",), "", probabilities=True)
     data = list(map(SpilledBatch, batches(model)))
     judge = Judge(prepared(model), data, RUNTIME, Criteria(task))
-    assert judge.of(prepared(scaled(1.1, "Softmax"))).loss == pytest.approx(0.01, rel=1e-3)
+    assert judged(judge, scaled(1.1, "Softmax")).loss == pytest.approx(0.01, rel=1e-3)
+
+
+def judged(judge, model):
+    session, count = RUNTIME.open(prepared(model)), len(judge.batches)
+    return judge.of_outputs(lambda: (session.run(b.load()) for b in judge.batches), range(count))
+
+
+def test_one_unlucky_batch_is_not_a_clear_loss():
+    def of(*noises):
+        return Judgement({}, sum(noises), None, True, noises)
+
+    assert of(1, 1, 1, 5).is_worse_than(of(1.5, 1.5, 1.5, 1))
+    assert not of(1, 1, 1, 5).is_clearly_worse_than(of(1.5, 1.5, 1.5, 1))
+    assert of(1.2, 1.1, 1.1, 1.2).is_clearly_worse_than(of(1, 1, 1, 1))
+
+
+def analyzed(source, passes=2, **sizes):
+    model, config = prepared(source), Config(placement="all", threads=1)
+    data, layers = batches(source, 8, **sizes), find_layers(model)
+    names, samples = watched_tensors(model, layers, False), Samples(layers, 8, 1e9, 0)
+    planner = Planner(
+        model, Observe("model", config)(model, names, numbered(data), samples), config
+    )
+    judge = judge_of(source, data)
+    start = judge.trial(Recipe(planner, Rounder(samples)))
+    analyzer = SensitivityAnalyzer(start, judge, passes)
+    analyzer.rank(silent)
+    return start, judge, analyzer, data
 
 
 @pytest.fixture(scope="module")
 def ranked():
-    model, config = prepared(fragile()), Config(placement="all", threads=1)
-    data = batches(fragile(), 8, t=32)
-    names = watched_tensors(model, find_layers(model), every_operator=False)
-    recipe = Recipe(Planner(model, Observe("model", config)(model, names, numbered(data)), config))
-    judge = judge_of(fragile(), data)
-    analyzer = SensitivityAnalyzer(recipe, judge, steers=True)
-    analyzer.rank(silent)
-    return recipe, judge, analyzer, data
+    return analyzed(fragile(), t=32)
 
 
 def test_a_sensitivity_is_that_of_a_model_with_only_that_layer_quantized(ranked):
-    recipe, _, analyzer, data = ranked
-    found = analyzer.sensitivities(recipe.plan.layers)
-    for name in ("first", "weak", "last"):
-        others = {key: left_alone("") for key in found if key != name}
+    (recipe, _), _, analyzer, data = ranked
+    for layer in analyzer.layers:
+        others = {x.key: left_alone("") for x in analyzer.layers if x is not layer}
         alone = as_proto(replace(recipe, moves=others).build())
-        assert found[name] == pytest.approx(sqnr(run(fragile(), data), run(alone, data)), abs=0.1)
+        assert analyzer.sqnr(layer) == pytest.approx(
+            sqnr(run(fragile(), data), run(alone, data)), abs=0.1
+        )
+
+
+@pytest.mark.parametrize("format", [INT8_TOKEN, INT8_WEIGHTS])
+def test_a_layers_loss_in_another_format_is_predicted_without_a_run(ranked, format):
+    (recipe, _), judge, analyzer, _ = ranked
+    layer, moves = analyzer.layers[0], {x.key: left_alone("") for x in analyzer.layers}
+    before = recipe.plan.layers[layer.key]
+    after = recipe.planner.moved(before, layer, format, "")
+    old, new = (
+        judge.trial(replace(recipe, moves=moves | {layer.key: c})).judgement.loss
+        for c in (before, after)
+    )
+    assert analyzer.loss(layer, after) / analyzer.losses[layer] == pytest.approx(new / old, rel=0.4)
+
+
+def test_groups_find_the_worst_of_many_layers_in_few_runs(monkeypatch):
+    monkeypatch.setattr("quantcli.search.sensitivity._ALWAYS_AFFORDABLE", 0)
+    monkeypatch.setattr("quantcli.search.sensitivity._OPEN_A_NODE", 0)
+    monkeypatch.setattr("quantcli.search.sensitivity._OPEN_A_WEIGHT", 0)
+    blocks = " ".join(
+        f"[m{i}] a{i} = MatMul(h{i}, w{i}) h{i + 1} = Add(h{i}, a{i})" for i in range(36)
+    )
+    weights = {
+        f"w{i}": weight(16, 16, seed=i) * np.float32(2 if i == 20 else 0.1) for i in range(36)
+    }
+    _, _, analyzer, _ = analyzed(
+        build(f"(float[n,16] h0) => (float[n,16] h36) {{{blocks}}}", **weights), passes=1, n=32
+    )
+    assert max(analyzer.layers, key=analyzer.losses.get).name == "m20"
+    assert sum(analyzer.sqnr(layer) is not None for layer in analyzer.layers) < 18
+
+
+def allocated(ranked, **gates):
+    start, judge, analyzer, _ = ranked
+    config = Config(placement="all", **gates)
+    return Allocator(start, Goal(config, config, Tensor()), judge, analyzer, silent).run()
 
 
 @pytest.mark.parametrize(("gate", "raised"), [(-9, set()), (20, {"weak"})])
 def test_the_allocator_raises_what_the_gate_needs(ranked, gate, raised):
-    recipe, judge, analyzer, data = ranked
-    config = Config(placement="all", min_sqnr=gate)
-    start = Trial(recipe, judge.of(recipe.build()))
-    allocation = allocate(start, Goal(config, config, Tensor()), judge, analyzer, silent)
+    allocation, data = allocated(ranked, min_sqnr=gate), ranked[3]
     assert set(allocation.trial.recipe.moves) == raised and not allocation.out_of_reach
-    written = as_proto(allocation.trial.recipe.build())
-    assert sqnr(run(fragile(), data), run(written, data)) > config.min_sqnr
+    assert sqnr(run(fragile(), data), run(as_proto(allocation.trial.recipe.build()), data)) > gate
 
 
 def test_the_allocator_says_when_a_gate_is_out_of_reach(ranked):
-    recipe, judge, analyzer, _ = ranked
-    config, start = Config(min_sqnr=150), Trial(recipe, judge.of(recipe.build()))
-    assert allocate(start, Goal(config, config, Tensor()), judge, analyzer, silent).out_of_reach
+    assert allocated(ranked, min_sqnr=150).out_of_reach
+
+
+def two_branches():
+    """Both layers add about as much noise, and one costs sixteen times as much to raise."""
+    text = """(float[n,256] x) => (float[n,256] y) {
+        [large] a = MatMul(x, w)
+        part = Slice(x, start, stop, axis) [small] b = MatMul(part, v) y = Add(a, b)
+    }"""
+    return build(text, w=(256, 256), v=(16, 256), start=[0], stop=[16], axis=[1])
+
+
+def test_the_cheaper_of_two_like_layers_is_raised_and_limits_hold():
+    ranked = analyzed(two_branches(), n=256)
+    gate = ranked[0].judgement.quality["sqnr"] - 0.5
+    allocation = allocated(ranked, min_sqnr=gate)
+    assert set(allocation.trial.recipe.moves) == {"small"}
+    (chosen,) = (point for point in allocation.frontier if point["chosen"])
+    assert allocation.frontier[0]["score"] < chosen["score"] < allocation.frontier[-1]["score"]
+    fast = allocated(ranked, min_sqnr=150, min_speedup=chosen["speedup"] * 0.9).trial.recipe
+    small = allocated(ranked, min_sqnr=150, max_size=0.15).trial.recipe
+    assert fast.plan.layers["large"].format.ranges
+    assert (
+        small.plan.layers["large"].format.integer and as_proto(small.build()).ByteSize() < 150_000
+    )

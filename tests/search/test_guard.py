@@ -33,7 +33,7 @@ def raised(result):
 
 def test_a_ruinous_layer_is_raised_with_no_gate_and_then_no_longer_blamed():
     result = guarded()
-    assert result.layers["weak"]["sensitivity"] > 35
+    assert result.layers["weak"]["error_share"] < 0.5
     assert not any("weak" in text for text in result.report["advice"])
     assert raised(result) == ["weak"]
     assert "sensitive" in result.layers["weak"]["reason"]
@@ -71,7 +71,7 @@ def test_the_users_metric_drives_the_guard(tmp_path):
     )
     result = guarded(metric=f"{file}:close", min_metric=0.99)
     assert result.report["passed"] and "weak" in raised(result)
-    assert "--min-metric" in result.layers["weak"]["reason"]
+    assert any("--min-metric" in step["detail"] for step in result.report["steps"])
 
 
 def test_small_scores_beside_large_boxes_are_not_ruined():

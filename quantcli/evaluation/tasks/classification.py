@@ -13,10 +13,12 @@ from quantcli.arrays import Array
 from quantcli.evaluation.tasks.evidence import Evidence
 from quantcli.evaluation.tasks.logits import (
     as_logits,
+    chance_of_change,
     choices,
     chosen_from,
     is_distribution,
     logit_noise,
+    margins,
     softmax,
     two_classes,
 )
@@ -76,21 +78,15 @@ class Classification(Task):
             return Scored(errors, real.sum(1), errors.sum() ** 2 / real.sum(), real.sum())
         ours, theirs = (as_logits(side[real], self.probabilities) for side in (wanted, found))
         noise, signal = logit_noise(ours, theirs, _TEMPERATURE)
-        return Scored(errors, real.sum(1), noise, signal, _margins(ours, theirs))
+        return Scored(errors, real.sum(1), noise, signal, margins(ours, theirs))
 
     def expected_score(self, scored: Sequence[Scored]) -> float | None:
-        """Few samples show few changed answers, or none, so each counts by its chance to change.
-
-        That is how far a logistic step of its margin moves: on average, the same as a sharp step.
-        """
-        if scored[0].kept is None:
-            return super().expected_score(scored)
-        margins = np.nan_to_num(np.concatenate([s.kept for s in scored], 1), nan=-np.inf)
-        width = np.median(margins[0]) / 4
-        if not width > 0:
-            return super().expected_score(scored)
-        before, after = np.tanh(margins / (2 * width)) / 2
-        return 100 * (1 - float(np.abs(before - after).mean()))
+        """Few samples show few changed answers, or none, so each counts by its chance to change."""
+        if scored[0].kept is not None:
+            before, after = np.concatenate([s.kept for s in scored], 1)
+            if (width := float(np.median(before)) / 4) > 0:
+                return 100 * (1 - float(chance_of_change(before, after, width).mean()))
+        return super().expected_score(scored)
 
     def show(self, run: Run, sample: int) -> tuple[View, View]:
         def view(output: Array) -> View:
@@ -151,11 +147,3 @@ def _basis(evidence: Evidence, name: str, array: Array) -> str | None:
     ):
         return "one of an image's scores stands far above the rest"
     return None
-
-
-def _margins(wanted: Array, found: Array) -> Array:
-    """How far the float model's choice leads the runner-up: in it, and in the other model."""
-    chosen = np.arange(wanted.shape[1]) == wanted.argmax(1)[:, None]
-    return np.array(
-        [side[chosen] - np.where(chosen, -np.inf, side).max(1) for side in (wanted, found)]
-    )

@@ -12,9 +12,11 @@ from quantcli.arrays import Array, sample_count
 from quantcli.evaluation.tasks.evidence import Evidence
 from quantcli.evaluation.tasks.logits import (
     as_logits,
+    chance_of_change,
     choices,
     is_distribution,
     logit_noise,
+    margins,
     softmax,
 )
 from quantcli.evaluation.tasks.task import Run, Scored, Task
@@ -33,7 +35,7 @@ class Ctc(Task):
 
     name = "ctc"
     measure = "characters of the decoded text kept"
-    good, broken, samples_wanted = 99, 90, 100
+    good, broken, samples_wanted = 99.5, 90, 100  # 0.5% of characters is about 2% of words
     has_top1 = True
 
     @classmethod
@@ -67,9 +69,11 @@ class Ctc(Task):
         outputs = run.pair(self.outputs[0])
         pairs = list(zip(*map(self._decoded, outputs), strict=True))
         errors = np.array([edit_distance(*pair) for pair in pairs])
-        ours, theirs = (as_logits(a.reshape(-1, a.shape[-1]), self.probabilities) for a in outputs)
+        frames = (a.swapaxes(0, 1) if self.time_first else a for a in outputs)
+        ours, theirs = (as_logits(a.reshape(-1, a.shape[-1]), self.probabilities) for a in frames)
         noise, signal = logit_noise(ours, theirs, _TEMPERATURE)
-        return Scored(errors, np.array([len(wanted) for wanted, _ in pairs]), noise, signal, pairs)
+        totals = np.array([len(wanted) for wanted, _ in pairs])
+        return Scored(errors, totals, noise, signal, pairs, _expected_edits(ours, theirs))
 
     def details(self, scored: Sequence[Scored]) -> dict[str, float]:
         pairs = [pair for s in scored for pair in s.kept]
@@ -114,3 +118,13 @@ def edit_distance(wanted: Sequence[Any], found: Sequence[Any]) -> int:
 def error_percent(pairs: Sequence[tuple[Sequence[Any], Sequence[Any]]]) -> float | None:
     length = sum(len(wanted) for wanted, _ in pairs)
     return 100 * sum(edit_distance(*pair) for pair in pairs) / length if length else None
+
+
+def _expected_edits(wanted: Array, found: Array) -> float:
+    """Each frame's chance to change, unless that would only move the border between two runs."""
+    best = wanted.argmax(1)
+    second = np.where(np.arange(wanted.shape[1]) == best[:, None], -np.inf, wanted).argmax(1)
+    before, after = np.roll(best, 1), np.roll(best, -1)
+    harmless = ((before == best) & (after == second)) | ((before == second) & (after == best))
+    lead, new_lead = margins(wanted, found)
+    return float(chance_of_change(lead, new_lead, 1)[~harmless].sum())

@@ -9,6 +9,7 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.evaluation.tasks.box_heads import Head, find_head
 from quantcli.evaluation.tasks.evidence import Evidence
+from quantcli.evaluation.tasks.logits import chance_of_change
 from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.views import View, picture, with_boxes
 
@@ -16,6 +17,7 @@ _SAME_BOX, _SUPPRESSED = 0.5, 0.45  # IoU
 # A box whose score wavers about the threshold is not lost: its match may score this share of it.
 _NEAR_THRESHOLD = 0.8
 _MOST_BOXES = 300
+_WAVERING = 0.08  # of score: how near the threshold a box counts as a close call
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,19 @@ class Detection(Task):
         return cls(head.outputs, head.description, head, evidence.image, evidence.class_names)
 
     def score(self, run: Run) -> Scored:
-        threshold, rows = self.head.threshold, []
+        threshold, rows, expected = self.head.threshold, [], 0.0
         for wanted, found in zip(self._decoded(run.wanted), self._decoded(run.found), strict=True):
             ours, theirs = (self._detections(side, _NEAR_THRESHOLD) for side in (wanted, found))
             missing = _unmatched(ours, theirs, threshold), _unmatched(theirs, ours, threshold)
             counts = [int((side[:, 4] > threshold).sum()) for side in (ours, theirs)]
             noises = _noise(wanted, found, threshold), _noise(found, wanted, threshold)
             rows.append([*missing, *counts, noises[0][0] + noises[1][0], 2 * noises[0][1]])
+            expected += self._expected_misses(wanted, found)
         table = np.array(rows)
         noise, signal = table[:, 4:].sum(0)
-        return Scored(table[:, :2].sum(1), table[:, 2:4].sum(1), noise, signal, table[:, :3].sum(0))
+        return Scored(
+            table[:, :2].sum(1), table[:, 2:4].sum(1), noise, signal, table[:, :3].sum(0), expected
+        )
 
     def details(self, scored: Sequence[Scored]) -> dict[str, float]:
         lost, added, boxes = np.sum([s.kept for s in scored], 0).tolist()
@@ -60,6 +65,16 @@ class Detection(Task):
             return View(", ".join(labels) or "no boxes", image and with_boxes(image, boxes, labels))
 
         return view(run.wanted), view(run.found)
+
+    def _expected_misses(self, wanted: Array, found: Array) -> float:
+        """Each box's chance to cross the threshold. One with no like box scores 0 in the other."""
+        sides, total = [self._detections(side, 1 / 2) for side in (wanted, found)], 0.0
+        for boxes, others in zip(sides, (found, wanted), strict=True):
+            same = _overlaps(boxes, others) >= _SAME_BOX
+            rivals = np.where(same, others[:, 4], 0).max(1, initial=0)
+            before, after = np.array([boxes[:, 4], rivals]) - self.head.threshold
+            total += float(chance_of_change(before, after, _WAVERING).sum())
+        return total
 
     def _decoded(self, outputs: Mapping[str, Any]) -> list[Array]:
         """Each image's candidates, the best first, with their corners in order."""

@@ -25,7 +25,7 @@ class Embedding(Task):
     name = "embedding"
     measure = "cosine of the pooled embeddings"
     good, broken, samples_wanted = 99, 90, 64
-    counted = False
+    counted, linear = False, True
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> Self | None:

@@ -66,3 +66,20 @@ def chosen_from(model: ir.Model, output: str) -> tuple[str, int, bool] | None:
         return None
     probabilities = producer(node.inputs[0], "Softmax") is not None
     return name_of(node.inputs[0]), node.attributes.get_int("axis", 0), probabilities
+
+
+def margins(wanted: Array, found: Array) -> Array:
+    """How far the float model's choice leads the runner-up: in it, and in the other model."""
+    chosen = np.arange(wanted.shape[1]) == wanted.argmax(1)[:, None]
+    return np.array(
+        [side[chosen] - np.where(chosen, -np.inf, side).max(1) for side in (wanted, found)]
+    )
+
+
+def chance_of_change(before: Array, after: Array, width: float) -> Array:
+    """For margins about a threshold: how far a logistic step moves, in place of a sharp one.
+
+    On average the two move as much, but the smooth one tells something from a few samples.
+    """
+    after = np.nan_to_num(after, nan=-np.inf)
+    return np.abs(np.tanh(before / (2 * width)) - np.tanh(after / (2 * width))) / 2

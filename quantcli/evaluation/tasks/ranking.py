@@ -33,7 +33,7 @@ class Ranking(Task):
         """Order belongs to the whole set, so here the errors only say which samples to show."""
         scores = np.array([side.ravel() for side in run.pair(self.outputs[0])], np.float64)
         moved = np.nan_to_num(np.abs(scores[1] - scores[0]), nan=np.inf)
-        return Scored(moved, np.ones(len(moved)), 0, 0, scores)
+        return Scored(moved, np.ones(len(moved)), min(float(moved @ moved), RUINED), 0, scores)
 
     def error_rate(self, scored: Sequence[Scored]) -> ErrorRate | None:
         scores = np.concatenate([s.kept for s in scored], 1)

@@ -43,6 +43,7 @@ class Scored:
     noise: float  # the smooth loss is the sum of these over that of the signals
     signal: float
     kept: Any = None  # whatever else the task needs of the whole set
+    expected: float | None = None  # a smooth count of errors
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Task:
     broken: ClassVar[float]  # a score below it is that of a broken one
     samples_wanted: ClassVar[int]  # for an interval that tells those apart with room to spare
     counted: ClassVar[bool] = True  # its errors are changed answers, and not distances
+    linear: ClassVar[bool] = False  # its errors grow as the loss does, and not as its root
     has_top1: ClassVar[bool] = False  # along its outputs' last axis
     needs_same_shapes: ClassVar[bool] = True
 
@@ -81,6 +83,9 @@ class Task:
 
     def expected_score(self, scored: Sequence[Scored]) -> float | None:
         """The best guess at the score on other samples, for the search."""
+        total = sum(s.totals.sum() for s in scored)
+        if scored[0].expected is not None and total:
+            return max(0, 100 * (1 - sum(s.expected or 0 for s in scored) / float(total)))
         rate = self.error_rate(scored)
         return rate.score if rate else None
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from quantcli.arrays import Array
 from quantcli.evaluation.tasks.evidence import Evidence, as_array, ending_nodes
+from quantcli.evaluation.tasks.logits import RUINED
 from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.views import View, numbers
 from quantcli.graph.edit import name_of
@@ -29,12 +30,13 @@ class Tensor(Task):
         return cls(basis="--task says so") if evidence.forced else cls()
 
     def score(self, run: Run) -> Scored:
-        """A whole batch is one sample, and these errors only say which to show."""
+        """A whole batch is one sample, and these errors only say which are the worst."""
         errors = [
             np.nan_to_num(np.square(b - a).sum() / np.square(a).sum(), nan=0)
             for a, b in _pairs(run)
         ]
-        return Scored(np.array([max(errors, default=0)]), np.ones(1), 0, 0)
+        worst = min(max(errors, default=0), RUINED)
+        return Scored(np.array([worst]), np.ones(1), worst, 0)
 
     def show(self, run: Run, sample: int) -> tuple[View, View]:
         for wanted, found in _pairs(run):
