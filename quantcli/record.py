@@ -258,8 +258,8 @@ class Report(TypedDict):
     verdict: NotRequired[Verdict]
     task: NotRequired[TaskInfo]
     quality: NotRequired[Quality]
-    speed: NotRequired[Speed]  # of an export that generates, a decoding step's
-    prompt_speed: NotRequired[Speed]  # of such an export, up to its first token
+    speed: NotRequired[Speed]  # of a decoder, that of a decoding step
+    prompt_speed: NotRequired[Speed]  # of a decoder, up to its first token
     size: NotRequired[Size]
     kernels: NotRequired[dict[str, int]]  # operator: count, as ONNX Runtime runs the model
     gates: NotRequired[list[Gate]]

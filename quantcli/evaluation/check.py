@@ -15,6 +15,7 @@ from quantcli.evaluation.gates import Measured
 from quantcli.evaluation.latency import measure_speed, speedups, time_runs
 from quantcli.evaluation.layers import describe_layers
 from quantcli.evaluation.measure import EvalSet, Evaluation, evaluate
+from quantcli.evaluation.steps import decoding_steps
 from quantcli.evaluation.structure import float_bytes
 from quantcli.evaluation.verdict import unmeasured
 from quantcli.graph.draws import is_random, with_fixed_draws
@@ -89,6 +90,9 @@ class Checker:
         try:
             batches = evaluation.kept or list(random_batches(source.model, 2, self.config))
             speed = measure_speed(reference, kernels.session, batches)
+            if steps := decoding_steps(source.model, reference, batches):
+                evaluation.measured = replace(evaluation.measured, prompt_speed=speed)
+                speed, batches = measure_speed(reference, kernels.session, steps), steps
         except InputError as error:
             result.warnings.append(f"Speed was not measured: random inputs did not run. {error}")
             speed = None

@@ -46,8 +46,8 @@ class Port:
     def role(self) -> Role | None:
         """What its name says, if its type and shape bear that out."""
         role, integer = named_role(self.name), self.dtype is not None and self.dtype.kind in "iu"
-        if role == "cache":  # an encoder's cache has the source's length, not the past's
-            own = not integer and ".encoder." not in self.name and len(self.shape or ()) >= 3
+        if role == "cache":
+            own = not integer and not is_cross_cache(self.name) and len(self.shape or ()) >= 3
             return role if own else None
         return role if integer or role in ("mask", "use_cache") else None
 
@@ -84,6 +84,22 @@ def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
 def has_cache(ports: Sequence[Port]) -> bool:
     """Whether a model with these inputs keeps a key/value cache, and so runs a token at a time."""
     return any(port.role == "cache" for port in ports)
+
+
+def is_cross_cache(name: str) -> bool:
+    """Whether a cache holds the encoder's keys or values, and so has the source's length."""
+    return ".encoder." in name
+
+
+def cache_outputs(inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, str]:
+    """For each cache that grows, the output that fills it for the next step."""
+
+    def layer(port: Port) -> str:
+        return re.sub(r"^(past|present)(_key_values(?=\.))?", "", port.name)
+
+    presents = {layer(port): port.name for port in outputs}
+    caches = (p for p in inputs if named_role(p.name) == "cache" and p.past_axis is not None)
+    return {port.name: presents[layer(port)] for port in caches if layer(port) in presents}
 
 
 def returns_cache(output: str) -> bool:

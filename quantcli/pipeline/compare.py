@@ -13,6 +13,7 @@ from quantcli.evaluation.latency import measure_speed
 from quantcli.evaluation.layer_errors import layer_errors
 from quantcli.evaluation.layers import describe_layers
 from quantcli.evaluation.measure import EvalSet, Peeked, criteria_of, evaluate, open_labels
+from quantcli.evaluation.steps import decoding_steps
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.signature import input_ports, output_ports
@@ -67,8 +68,11 @@ def compare(
     report["model"], report["other"] = model_info(first), model_info(second)
     report["data"] = data_info(stream, 0, evaluation.batches, "data")
     report["warnings"] += [*stream.warnings, *evaluation.warnings]
-    speed = measure_speed(*timed, kept)
-    add_measured(report, replace(evaluation.measured, speed=speed, size=size), config)
+    measured = replace(evaluation.measured, speed=measure_speed(*timed, kept), size=size)
+    if steps := decoding_steps(first.model, timed[0], kept):
+        step_speed = measure_speed(*timed, steps)
+        measured = replace(measured, prompt_speed=measured.speed, speed=step_speed)
+    add_measured(report, measured, config)
     report["kernels"] = kernels.counts
     report["layers"] = describe_layers(second.model, kernels)
 

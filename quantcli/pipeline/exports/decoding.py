@@ -66,6 +66,13 @@ class Decoding(msgspec.Struct):
         decoding.most_tokens = min(decoding.most_tokens, decoding.max_new_tokens or 2**62)
         return decoding
 
+    @property
+    def longest_prompt(self) -> int | None:
+        """One that leaves the decoder positions to write in."""
+        if self.positions is None or self.positions < 2:
+            return None
+        return max(self.positions - self.most_tokens, self.positions // 2)
+
     def opening(self) -> list[int | None]:
         """The decoder's first tokens, after an encoder. None is a language yet to be detected."""
         start = self.decoder_start_token_id

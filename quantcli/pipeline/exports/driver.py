@@ -1,6 +1,5 @@
 """Run an export's generation loop, one request at a time."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,14 @@ from quantcli.data.conform import describe_ports
 from quantcli.errors import InputError
 from quantcli.graph.branches import USE_CACHE
 from quantcli.graph.load import Source
-from quantcli.graph.signature import Port, ids_port, input_ports, named_role, output_ports
+from quantcli.graph.signature import (
+    Port,
+    cache_outputs,
+    ids_port,
+    input_ports,
+    is_cross_cache,
+    output_ports,
+)
 from quantcli.pipeline.exports.decoding import Decoding
 from quantcli.pipeline.exports.layout import RECORD_INSTEAD, Export
 from quantcli.runtimes import Session
@@ -45,22 +51,15 @@ class Wiring:
         self.ports = [*ports.values(), *[_SWITCH] * (len(export.decoders) - 1)]
         self.ids = ids_port(self.ports)
         self.branches = any(port.role == "use_cache" for port in self.ports)
-        outputs = [port.name for port in output_ports(export.decoders[0].model)]
-        by_layer = {_without_tense(name): name for name in outputs}
-        self.presents = {  # the output that fills each cache
-            port.name: by_layer[_without_tense(port.name)]
-            for port in self.ports
-            if named_role(port.name) == "cache"
-            and port.past_axis is not None
-            and _without_tense(port.name) in by_layer
-        }
+        outputs = output_ports(export.decoders[0].model)
+        self.presents = cache_outputs(self.ports, outputs)
         known = {*self.presents, *[_ENCODED] * bool(export.encoder)}
         unknown = [
             port
             for port in self.ports
             if not (port is self.ids or port.name in known or _is_made_up(port))
         ]
-        if self.ids is None or unknown or "logits" not in outputs:
+        if self.ids is None or unknown or all(port.name != "logits" for port in outputs):
             cause = f"its input {describe_ports(unknown)} is unknown" if unknown else ""
             raise InputError(
                 f"{path}: cannot be driven, as {cause or 'it maps no token ids to logits'}. "
@@ -115,7 +114,8 @@ class Driver:
         """The context and the prompt."""
         if self.encoder is None:
             assert self.wiring.ids
-            return {}, tuple(request[self.wiring.ids.name][0].tolist())
+            prompt = request[self.wiring.ids.name][0, : self.decoding.longest_prompt]
+            return {}, tuple(prompt.tolist())
         outputs = self.encoder.run(request)
         hidden = _frozen(outputs.get("last_hidden_state", next(iter(outputs.values()))))
         mask = request.get("attention_mask", hidden[:0])  # a mask of audio has another length
@@ -131,7 +131,7 @@ class Driver:
     def start(self, context: Batch, tokens: Sequence[int]) -> State:
         outputs = self.decoder.run(self.wiring.feed(context, tokens, {}))
         cache = {past: outputs[present] for past, present in self.wiring.presents.items()}
-        cache |= {name: _frozen(value) for name, value in cache.items() if _is_cross(name)}
+        cache |= {name: _frozen(value) for name, value in cache.items() if is_cross_cache(name)}
         return State(context, tuple(tokens), len(tokens), cache, outputs["logits"][0, -1].copy())
 
     def step_feed(self, state: State, token: int) -> dict[str, Array]:
@@ -141,7 +141,7 @@ class Driver:
         outputs = self.decoder.run(self.step_feed(state, token))
         # The encoder's keys and values are computed once; later steps give placeholders for them.
         cache = {
-            past: state.cache[past] if _is_cross(past) else outputs[present]
+            past: state.cache[past] if is_cross_cache(past) else outputs[present]
             for past, present in self.wiring.presents.items()
         }
         logits = outputs["logits"][0, -1].copy()
@@ -178,14 +178,6 @@ class _Decoder:
 
 def _is_made_up(port: Port) -> bool:
     return port.role in ("mask", "positions", "types", "use_cache") and len(port.shape or ()) <= 2
-
-
-def _is_cross(name: str) -> bool:
-    return ".encoder." in name
-
-
-def _without_tense(name: str) -> str:
-    return re.sub(r"^(past|present)(_key_values(?=\.))?", "", name)
 
 
 def _frozen(array: Array) -> Array:

@@ -135,10 +135,7 @@ def judge(
 
 def cached_step(driver: Driver, request: Batch) -> dict[str, Array]:
     """The decoder's feed for a step after the prompt."""
-    context, tokens = driver.read(request)
-    state = driver.start(
-        context, tokens if driver.decoding.has_room(len(tokens) + 1) else tokens[:-1]
-    )
+    state = driver.begin(request)
     return driver.step_feed(state, driver.choose(state))
 
 

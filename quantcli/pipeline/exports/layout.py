@@ -29,9 +29,9 @@ _DECODERS = (  # in Optimum's order of preference
     ("decoder_model.onnx", "decoder_with_past_model.onnx"),
     ("decoder_model.onnx",),
 )
-_WEIGHTS = re.compile(
+_NOT_COPIED = re.compile(
     r"\.(onnx([._].*)?|ort|data|safetensors(\.index\.json)?|bin(\.index\.json)?|pth?|ckpt|h5|ot"
-    r"|msgpack|gguf|tflite|qcal|np[yz])$"
+    r"|msgpack|gguf|tflite|qcal|np[yz]|report\.(json|html))$"
 )
 RECORD_INSTEAD = (
     "Keep each graph's real inputs with `quantcli record -o feeds -- python app.py`, and quantize "
@@ -148,7 +148,7 @@ def copy_companions(folder: Path, graph: Path, draft: Path, left_out: list[Path]
     for file in files:
         name = file.relative_to(folder)
         hidden = any(part.startswith(".") for part in name.parts)
-        is_model = _WEIGHTS.search(file.name) or file.resolve() in unwanted
+        is_model = _NOT_COPIED.search(file.name) or file.resolve() in unwanted
         # A config beside graphs of its own belongs to another export, such as an earlier output.
         is_foreign = file.parent not in (folder, graph.parent) and any(file.parent.glob("*.onnx"))
         if file.is_file() and not (hidden or is_model or is_foreign):

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-import jsonschema
+import msgspec
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +9,11 @@ import pytest
 import quantcli
 from quantcli import Config, InputError
 from quantcli.cli import main
-from quantcli.report.schema import build as schema
+from quantcli.data.stream import open_batches
+from quantcli.evaluation.steps import decoding_steps
+from quantcli.graph.load import load_model
+from quantcli.record import Report
+from quantcli.runtimes.ort import OnnxRuntime
 from tests.data.builders import written
 from tests.evaluation.networks import SAMPLES, classifier
 from tests.pipeline.exports.builders import (
@@ -48,7 +52,7 @@ def test_a_folder_comes_out_as_it_went_in(layout, inner):
     written(folder / "model.safetensors", "weights")
     config = Config(exclude=["encode$"] * (layout != "alone"))
     report = quantcli.quantize(folder, "prompts.txt", "v1.5", config)
-    jsonschema.validate(json.loads(Path("v1.5.report.json").read_text()), schema())
+    msgspec.json.decode(Path("v1.5.report.json").read_bytes(), type=Report)
     assert names("v1.5") == wanted
     assert report["task"]["name"] == "generation" and report["task"]["samples"] == 3
     assert report["quality"]["sqnr"] > 25 and "prompt_speed" in report
@@ -114,6 +118,23 @@ def test_with_no_data_nothing_is_verified():
         report = quantcli.quantize(folder, None, "out", Config(weights="int8", max_length=64))
         assert report["verdict"] == "unverified"
         (folder / "tokenizer.json").unlink(missing_ok=True)
+
+
+def test_a_decoders_file_is_timed_on_a_step_too():
+    file = export(Path("m"), "alone") / "model.onnx"
+    report = quantcli.quantize(file, "prompts.txt", "out.onnx", Config(weights="q8_0"))
+    assert "prompt_speed" in report
+    assert "prompt_speed" in quantcli.compare(file, "out.onnx", "prompts.txt")
+    model = load_model(file).model
+    session, prompts = (
+        OnnxRuntime("").open(model),
+        open_batches("prompts.txt", model, Config(), file),
+    )
+    prompt = next(iter(prompts))
+    (step,) = decoding_steps(model, session, [prompt])
+    np.testing.assert_allclose(
+        session.run(step)["logits"], session.run(prompt)["logits"][:, -1:], atol=1e-4
+    )
 
 
 def test_a_folder_with_one_model():

@@ -93,3 +93,4 @@ def test_the_decoders_opening(settings, wanted):
 def test_generation_stops_where_the_positions_do():
     decoding = Decoding(8, positions=4)
     assert [decoding.ends(0, length, 1) for length in (4, 5)] == [False, True]
+    assert [Decoding(8, n).longest_prompt for n in (4, 100, None)] == [2, 92, None]
