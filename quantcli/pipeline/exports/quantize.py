@@ -140,9 +140,10 @@ def _quantize(
         del built, batches  # make room for the next graph
 
     learned = any(part.learned for part in parts)
-    origin = "data" if origin == "calibration" and not learned else origin
+    if given and not (learned or held_out):  # then no sample is spoiled for the verdict
+        judged, origin = replace(given, items=given.items[: criteria.task.samples_wanted]), "data"
     doubts = ["no data was given, so built-in sentences stood in for it"] * bool(probes)
-    doubts += ["the same samples calibrated it"] * (origin == "calibration")
+    doubts += ["the same samples calibrated it"] * (origin == "calibration" and learned)
     judged = judged or read_requests(export, None, replace(config, random=_RANDOM_REQUESTS))
     stream, target = judged.stream, TARGETS[config.target]
     labels = open_labels(replace(config, limit=None))
