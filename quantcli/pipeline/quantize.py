@@ -1,7 +1,7 @@
 """Calibrate, quantize, check and report."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,7 +57,9 @@ def quantize(
     """
     config, output = config or Config(), Path(output)
     paths = report_paths(config, output, "quantize")
-    report, shown = quantize_graph(model, data, output, paths, config, eval_data, progress)
+    report, shown = quantize_graph(
+        model, data, output, paths, checkpoint_path(output), config, eval_data, progress
+    )
     write_reports(report, paths, shown)
     return report
 
@@ -67,6 +69,7 @@ def quantize_graph(
     data: Data | None,
     output: Path,
     paths: list[Path],
+    checkpoint: Path,
     config: Config,
     eval_data: Data | None,
     progress: Progress,
@@ -77,7 +80,6 @@ def quantize_graph(
     source = load_model(model)
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
     streams = [opened for opened in (stream, evaluation) if opened]
-    checkpoint = checkpoint_path(output)
     check_outputs([output, checkpoint, *paths], input_files(source.files, streams, config))
     probes = None
     if not streams:
@@ -114,11 +116,7 @@ def quantize_graph(
     report["warnings"] += gap_warnings(built.saved) if built.saved else []
     add_plan(report, built.outcome, checked, config)
     add_check(report, built.outcome, checked, config)
-    if config.time_limit and (spent := time.monotonic() - started) > _LATE * config.time_limit:
-        report["warnings"].append(
-            f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because calibration "
-            "and the check alone need that long. Give less data, with --limit."
-        )
+    report["warnings"] += lateness(started, config)
     if frozen := frozen_inputs(source.model):
         report["warnings"].append(
             f"The input(s) {listed(map(repr, frozen))} had default values, and are now constants."
@@ -131,6 +129,14 @@ def quantize_graph(
         save_model(quantized, output, keep=source.files)
     checkpoint.unlink(missing_ok=True)
     return report, checked.evaluation.shown
+
+
+def lateness(started: float, config: Config) -> Iterator[str]:
+    if config.time_limit and (spent := time.monotonic() - started) > _LATE * config.time_limit:
+        yield (
+            f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because calibration "
+            "and the check alone need that long. Give less data, with --limit."
+        )
 
 
 def open_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:

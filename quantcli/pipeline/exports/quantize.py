@@ -1,11 +1,13 @@
 """Quantize each graph of an export on what it really receives, and judge them together."""
 
 import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from quantcli.calibration.checkpoint import checkpoint_path
 from quantcli.config import Config
 from quantcli.config.parts import ONNX_RUNTIME_TARGETS
 from quantcli.data.split import DataSplit
@@ -90,10 +92,12 @@ def quantize(
         if isinstance(export, Path):
             target = draft / graph.relative_to(folder)
             report, shown = one_file.quantize_graph(
-                graph, data, target, paths, config, eval_data, progress
+                graph, data, target, paths, _checkpoint(output, graph), config, eval_data, progress
             )
         else:
-            report, shown = _quantize(export, data, draft, paths, config, eval_data, progress)
+            report, shown = _quantize(
+                export, data, output, draft, paths, config, eval_data, progress
+            )
         wanted = report["passed"] or config.keep_failed
         if wanted:
             copy_companions(folder, graph, draft, [*files, *paths])
@@ -107,12 +111,14 @@ def quantize(
 def _quantize(
     export: Export,
     data: Data | None,
+    output: Path,
     draft: Path,
     paths: list[Path],
     config: Config,
     eval_data: Data | None,
     progress: Progress,
 ) -> tuple[Report, Sequence[ShownSample]]:
+    started = time.monotonic()
     wiring, decoding = Wiring(export), Decoding.of(export)
     criteria = generation_criteria(export, config)
     given, held_out = _read_data(export, data, eval_data, config)
@@ -126,14 +132,21 @@ def _quantize(
     fitting, judged, origin = _split(given or probes, held_out, criteria)
 
     parts = []
-    for graph in export.graphs:
-        own = _graph_config(export, graph, bool(wiring.presents), config)
+    plans = [(g, _graph_config(export, g, bool(wiring.presents), config)) for g in export.graphs]
+    for done, (graph, own) in enumerate(plans):
+        began = time.monotonic()
+        if config.time_limit:  # an equal share of what is left, for each search and the check
+            shares = 1 + sum(later.effort != "fast" for _, later in plans[done:])
+            own = replace(own, time_limit=max(started + config.time_limit - began, 1e-3) / shares)
         batches = None
         if fitting:
             learns = own.effective_mode == "static" or own.effort != "fast" or own.rules
             shown = fitting if learns else replace(fitting, items=fitting.items[:1])
             batches = Peeked(graph_batches(export, graph, shown, decoding, config))
-        built = build(graph, batches, own, progress, probes=bool(probes))
+        checkpoint = _checkpoint(output, graph.path)
+        built = build(
+            graph, batches, own, progress, probes=bool(probes), checkpoint=checkpoint, started=began
+        )
         one_file.require_finite_ranges(built.outcome.recipe, graph.path)
         export.save(graph, built.outcome.recipe.build(progress), draft)
         parts.append(_Part(graph, own, built.outcome, built.learned))
@@ -168,8 +181,18 @@ def _quantize(
     report["data"]["notes"] += decoding_notes(export, decoding)
     report["warnings"] += [text for opened in streams for text in opened.warnings]
     _add_plans(report, export, parts, checked)
-    add_check(report, parts[-1].outcome, checked, replace(config, mode=parts[-1].config.mode))
+    outcome = replace(parts[-1].outcome, out_of_time=any(p.outcome.out_of_time for p in parts))
+    add_check(report, outcome, checked, replace(config, mode=parts[-1].config.mode))
+    report["warnings"] += one_file.lateness(started, config)
+    for graph in export.graphs:
+        _checkpoint(output, graph.path).unlink(missing_ok=True)
     return report, checked.evaluation.shown
+
+
+def _checkpoint(output: Path, graph: Path) -> Path:
+    """Beside the folder, which is not there until the run ends."""
+    folder = output.resolve()
+    return checkpoint_path(folder.with_name(f"{folder.name}.{graph.stem}"))
 
 
 def _add_plans(report: Report, export: Export, parts: Sequence[_Part], checked: Check) -> None:

@@ -112,6 +112,12 @@ def test_a_missed_gate_writes_no_folder():
     assert Path("out.report.html").exists()
 
 
+def test_the_time_limit_covers_every_graph():
+    report = quantcli.quantize(export(Path("m")), "prompts.txt", "out", Config(time_limit=0.001))
+    assert sum("--time-limit" in warning for warning in report["warnings"]) == 2  # cut, and late
+    assert not list(Path().glob("*.checkpoint"))
+
+
 def test_with_no_data_nothing_is_verified():
     folder = export(Path("m"), "alone")
     written(folder / "config.json", {"n_positions": 64})
