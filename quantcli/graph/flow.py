@@ -1,7 +1,7 @@
 """How values flow between layers: clamps, channel axes, and what could run on integers."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +10,7 @@ from quantcli.arrays import Array
 from quantcli.graph.edit import constant, is_constant, scalar, sole_reader
 from quantcli.graph.layers import Layer, layers_of, may_be_float
 from quantcli.graph.operators import Trait, data_inputs, has, op_name, operator_of
+from quantcli.graph.walk import flood
 from quantcli.numerics.affine import UNBOUNDED, Range, asymmetric
 from quantcli.numerics.gradients import Activation, Clip, HardSwish
 
@@ -97,7 +98,7 @@ def exact_nodes(model: ir.Model) -> set[ir.Node]:
         if value is not None and index in operator_of(node).exact
     )
     features = _feature_nodes(model)
-    return _flood(
+    return flood(
         seeds, ir.Node.predecessors, lambda n: not operator_of(n).ends_exact and n not in features
     )
 
@@ -114,20 +115,24 @@ def _feature_nodes(model: ir.Model) -> set[ir.Node]:
         return not whole and any(map(may_be_float, node.outputs))
 
     ends = (value.producer() for graph in model.graphs() for value in graph.outputs)
-    feeding = _flood(ends, sources, is_real)
+    feeding = flood(ends, sources, is_real)
     starts = (node for value in model.graph.inputs for node in value.consumers())
-    see_values = _flood(starts, ir.Node.successors, lambda node: not has(node, Trait.READS_SHAPE))
+    see_values = flood(starts, ir.Node.successors, lambda node: not has(node, Trait.READS_SHAPE))
     layers = (node for node in feeding & see_values if any(layers_of(node)))
-    return _flood(layers, ir.Node.successors, feeding.__contains__)
+    return flood(layers, ir.Node.successors, feeding.__contains__)
 
 
 def connectors(layers: list[Layer]) -> set[ir.Node]:
     """Nodes with integer kernels on a path from a convolution to another weighted layer."""
-    after = _flood(
-        (r for x in layers if x.convolves for r in _readers(x.node)), _readers, _connects
-    )
+    after = flood((r for x in layers if x.convolves for r in _readers(x.node)), _readers, _connects)
     ends = (node for x in layers if x.computes or x.convolves for node in _makers(x.node))
-    return _flood(ends, _makers, after.__contains__)
+    return flood(ends, _makers, after.__contains__)
+
+
+def is_lossy(connector: ir.Node) -> bool:
+    """On integers it rounds a tensor whose channels nothing before it can equalize."""
+    scales = operator_of(connector).data == 2 and any(map(is_constant, connector.inputs))
+    return scales or has(connector, Trait.BENDS)
 
 
 def around_convolutions(layers: list[Layer]) -> set[ir.Value]:
@@ -138,7 +143,7 @@ def around_convolutions(layers: list[Layer]) -> set[ir.Value]:
 
 def is_channels_last(connector: ir.Node) -> bool:
     """Integer convolutions keep their layout just after one, and on the way to the next."""
-    ahead = _flood([connector], _readers, _connects)
+    ahead = flood([connector], _readers, _connects)
     others = (*_makers(connector), *(reader for node in ahead for reader in _readers(node)))
     return any(node is not None and op_name(node) == "Conv" for node in others)
 
@@ -217,18 +222,3 @@ def _readers(node: ir.Node) -> Iterable[ir.Node]:
 
 def _makers(node: ir.Node) -> Iterable[ir.Node | None]:
     return map(integer_maker, data_inputs(node))
-
-
-def _flood(
-    seeds: Iterable[ir.Node | None],
-    neighbours: Callable[[ir.Node], Iterable[ir.Node | None]],
-    passes: Callable[[ir.Node], bool],
-) -> set[ir.Node]:
-    reached: set[ir.Node] = set()
-    pending = list(seeds)
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in reached and passes(node):
-            reached.add(node)
-            pending.extend(neighbours(node))
-    return reached

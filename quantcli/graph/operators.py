@@ -26,6 +26,7 @@ class Trait(enum.Flag):
     ROUNDS = enum.auto()  # to whole numbers
     MAY_VANISH = enum.auto()  # it often changes nothing, and runtimes then remove it
     GATES = enum.auto()  # scaling either input scales its output
+    BENDS = enum.auto()  # at fixed points, so that no rescaling passes through it
     JOINS_GEMM = enum.auto()  # ONNX Runtime fuses it into the Gemm before it, in float
 
 
@@ -155,6 +156,7 @@ _TRAITS = {
     Trait.ROUNDS: "Ceil Floor Round",
     Trait.MAY_VANISH: "Cast Dropout Identity",
     Trait.GATES: "Mul",
+    Trait.BENDS: "HardSigmoid HardSwish",
     Trait.JOINS_GEMM: "Elu HardSigmoid LeakyRelu Selu Sigmoid Softplus Softsign Sum Tanh "
     "ThresholdedRelu Transpose",
 }

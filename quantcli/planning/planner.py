@@ -10,7 +10,7 @@ import onnx_ir as ir
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import QuantizationSettings
 from quantcli.graph.edit import all_values, name_of
-from quantcli.graph.flow import activations, connectors, exact_nodes, integer_results
+from quantcli.graph.flow import activations, connectors, exact_nodes, integer_results, is_lossy
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.operators import operator_of
 from quantcli.graph.prepare.padding import padded_names
@@ -34,7 +34,9 @@ class Planner:
         model: ir.Model,
         statistics: Mapping[str, TensorStatistics],
         config: QuantizationSettings,
+        lossy: bool = False,  # whether connectors that cost accuracy may run on integers
     ) -> None:
+        self._lossy = lossy or config.placement == "all"
         statistics = _with_stand_ins(model, statistics)
         self.model, self.statistics, self._config = model, statistics, config
         self.target = TARGETS[config.target]
@@ -52,7 +54,7 @@ class Planner:
         self._connectors = {
             node: (self.costs.connector(node, False), self.costs.connector(node, True))
             for node in model.graph.all_nodes()
-            if node in joints and node not in exact
+            if node in joints and node not in exact and (self._lossy or not is_lossy(node))
             if all(map(self.scales.has_range, (*activations(node), *integer_results(node))))
         }
 
@@ -101,7 +103,13 @@ class Planner:
         return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips))
 
     def with_model(self, model: ir.Model, statistics: Mapping[str, TensorStatistics]) -> "Planner":
-        return Planner(model, statistics, self._config)
+        return Planner(model, statistics, self._config, self._lossy)
+
+    def with_lossy_connectors(self) -> "Planner | None":
+        """None if that would change nothing."""
+        if self._lossy or not any(map(is_lossy, connectors(self.layers))):
+            return None
+        return Planner(self.model, self.statistics, self._config, lossy=True)
 
     def moved(self, choice: Choice, layer: Layer, format: Format, reason: str) -> Choice:
         return at_precision(choice, layer, format, self.target, reason)

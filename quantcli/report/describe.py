@@ -70,8 +70,8 @@ def unseen_warnings(layers: list[Layer], tensors: Mapping[str, TensorStatistics]
     if not unseen:
         return []
     return [
-        f"{len(unseen)} layer(s) never ran during calibration, so they get no range and stay in "
-        f"float. The first is {unseen[0]}. Add data that takes that branch."
+        f"{len(unseen)} layer(s) never ran during calibration, so they get a slower format that "
+        f"needs no range. The first is {unseen[0]}. Add data that takes that branch."
     ]
 
 

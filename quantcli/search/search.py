@@ -1,7 +1,6 @@
 """Try each algorithm in turn, keep it only if the outputs get no worse, then allocate precision."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from quantcli.config.parts import Algorithm, QuantizationSettings
@@ -11,6 +10,7 @@ from quantcli.search.allocator import Allocator
 from quantcli.search.deadline import OutOfTime
 from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement, Trial
+from quantcli.search.predictions import predicted_time
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
 from quantcli.search.steps import STEPS, equalized, is_tunable
@@ -19,6 +19,7 @@ from quantcli.search.study import Study
 _MASKING = 1 / 3  # of the noise. Layers with more of it can hide what a step does for the others.
 
 
+_TRADE = 4  # each 1% of time saved may add this many percent to the loss
 # The sensitivity analysis may take this many runs on the judge's batches.
 _PASSES, _PASSES_SHORT_OF_GOAL, _THOROUGH = 2, 6, 4
 
@@ -62,7 +63,9 @@ class Search:
         start = self._judge.trial(recipe, self._progress, "Rounding")
         self._record("nearest rounding", "kept", "the starting point", start.judgement)
         if self._fits and any(is_tunable(recipe, layer) for layer in recipe.planner.layers):
-            for trial in self._improvements(start):
+            start = self._equalized(start)
+            self._best = start.recipe
+            for trial in self._improvements(start, list(STEPS)[1:]):
                 start, self._best = trial, trial.recipe
         if not self._wanted("guard"):
             return Outcome(start.recipe, self._steps)
@@ -71,8 +74,25 @@ class Search:
             self._best = self._retried(guarded).recipe
         return replace(outcome, recipe=self._best)
 
-    def _improvements(self, best: Trial, first: Algorithm = "equalization") -> Iterator[Trial]:
-        for name in itertools.dropwhile(lambda name: name != first, STEPS):
+    def _equalized(self, start: Trial) -> Trial:
+        """Integers between the convolutions are faster, but leave less to equalize. Try both."""
+        *_, careful = start, *self._improvements(start, ["equalization"])
+        planner = start.recipe.planner.with_lossy_connectors()
+        recipe = replace(start.recipe, planner=planner or start.recipe.planner)
+        if not planner or (time := predicted_time(recipe)) >= predicted_time(start.recipe):
+            return careful
+        self._best, recorded, undone = careful.recipe, len(self._steps), len(self._undone)
+        fast = self._judge.trial(recipe, self._progress, "Trying placement")
+        *_, fast = fast, *self._improvements(fast, ["equalization"])
+        del self._steps[recorded:], self._undone[undone:]
+        allowed = (careful.judgement.loss or 0) * (predicted_time(start.recipe) / time) ** _TRADE
+        kept = (fast.judgement.loss or 0) <= allowed or self._goal.is_met(fast.judgement)
+        detail = "HardSwish and scalings between convolutions on integers"
+        self._record("placement", "kept" if kept else "undone", detail, fast.judgement)
+        return fast if kept else careful
+
+    def _improvements(self, best: Trial, names: Iterable[Algorithm]) -> Iterator[Trial]:
+        for name in names:
             if (name == "adaround" and self._config.effort != "thorough") or not self._wanted(name):
                 continue
             proposal = STEPS[name](best.recipe, self._study, self._progress)
@@ -114,7 +134,7 @@ class Search:
             trial = self._judge.trial(
                 replace(before, moves=guarded.recipe.moves), self._progress, "Trying again"
             )
-            *_, trial = trial, *self._improvements(trial, first)
+            *_, trial = trial, *self._improvements(trial, list(STEPS)[list(STEPS).index(first) :])
         finally:
             again, self._steps = self._steps, steps
         loses_goal = self._goal.is_met(guarded.judgement) and not self._goal.is_met(trial.judgement)
