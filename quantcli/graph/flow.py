@@ -1,13 +1,13 @@
 """How values flow between layers: clamps, channel axes, and what could run on integers."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array
-from quantcli.graph.edit import constant, is_constant, scalar, sole_reader
+from quantcli.graph.edit import constant, is_constant, name_of, scalar, sole_reader
 from quantcli.graph.layers import Layer, layers_of, may_be_float
 from quantcli.graph.operators import Trait, data_inputs, has, op_name, operator_of
 from quantcli.graph.walk import flood
@@ -127,6 +127,21 @@ def connectors(layers: list[Layer]) -> set[ir.Node]:
     after = flood((r for x in layers if x.convolves for r in _readers(x.node)), _readers, _connects)
     ends = (node for x in layers if x.computes or x.convolves for node in _makers(x.node))
     return flood(ends, _makers, after.__contains__)
+
+
+def activated(layer: Layer, integer_nodes: Collection[str]) -> list[ir.Value]:
+    """What integer nodes compute from a convolution's result alone, as the two of a SiLU do.
+
+    They leave the integers when the layer does, so their noise counts as the layer's.
+    """
+    found = integer_results(layer.node) if layer.convolves else []
+    for value in found:  # grows as it goes
+        for node in value.consumers():
+            computes = operator_of(node).integer not in (None, "moves", "clamps")
+            if computes and name_of(node) in integer_nodes and not any(layers_of(node)):
+                ready = all(operand in found for operand in activations(node))
+                found += [v for v in integer_results(node) if ready and v not in found]
+    return found[1:]
 
 
 def is_lossy(connector: ir.Node) -> bool:

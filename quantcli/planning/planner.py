@@ -10,7 +10,14 @@ import onnx_ir as ir
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import QuantizationSettings
 from quantcli.graph.edit import all_values, name_of
-from quantcli.graph.flow import activations, connectors, exact_nodes, integer_results, is_lossy
+from quantcli.graph.flow import (
+    activated,
+    activations,
+    connectors,
+    exact_nodes,
+    integer_results,
+    is_lossy,
+)
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.operators import operator_of
 from quantcli.graph.prepare.padding import padded_names
@@ -87,16 +94,18 @@ class Planner:
         before = self._local_cost(plan, layer, plan.layers[layer.key].format)
         return self._local_cost(plan, layer, choice.format) - before
 
-    def alone(self, layer: Layer, choice: Choice, clips: Mapping[str, Range]) -> Plan:
-        """A plan that quantizes one layer, and only the tensors that it reads and writes."""
+    def alone(self, layer: Layer, plan: Plan, clips: Mapping[str, Range]) -> Plan:
+        """The part of `plan` that is one layer's: its weight, its input and what it writes."""
+        choice = plan.layers[layer.key]
         if layer.kind == "lstm" and choice.format.ranges:  # its kernel needs the other weight too
             choice = replace(choice, format=INT8_WEIGHTS)
         if not choice.format.static:
             return Plan({layer.key: choice}, Wiring(), {})
         whole = self.target.wire(self.model, [layer.node], self.scales.has_range)
         results = integer_results(layer.node)
+        after = {name_of(value) for value in activated(layer, plan.integer_nodes)}
         wiring = Wiring(
-            whole.written & set(map(name_of, results)),
+            whole.written & set(map(name_of, results)) | plan.wiring.written & after,
             frozenset(use for use in whole.reads if use[0] == layer.name),
             whole.absorbed & {name_of(value.producer() or value) for value in results},
         )

@@ -9,9 +9,11 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from quantcli.progress import Progress
 from quantcli.record import FrontierPoint
-from quantcli.search.goal import Goal, with_margin
+from quantcli.search.goal import LOSS_FOR_TIME, Goal, with_margin
 from quantcli.search.judge import Judge, Trial
 from quantcli.search.moves import Move, Moves, moved
 from quantcli.search.predictions import float_time, predicted_bytes, predicted_time
@@ -21,8 +23,7 @@ _GAIN_KEPT = 1 / 3  # of the predicted speedup over 1, at least, by a run with n
 _NO_GAIN = 1.05  # a model that is predicted no faster than this has no speed to keep
 _SPARE = 0.9  # of the loss that the goal allows: aiming lower saves a trial
 _MOST_BISECTIONS, _CLOSE_ENOUGH = 4, 0.5  # in prices, where the cheap upgrades' time costs 1
-_KNEE = 2  # short of the goal, each 1% of time must remove this many percent of the loss
-_FRONTIER_POINTS = 3
+_KNEE_POINTS, _FRONTIER_POINTS = 12, 3
 
 
 class Allocation(NamedTuple):
@@ -55,7 +56,7 @@ class Allocator:
         most_bytes = (
             gates.max_size * 1e6 - predicted_bytes(start.recipe) if gates.max_size else math.inf
         )
-        self._order, self._cheap = self._moves.in_order(most_time, most_bytes)
+        self._order, self._cheap, self._small = self._moves.in_order(most_time, most_bytes)
         self._tried = {0: start}
         self.best = start  # so far, for a search that is stopped
 
@@ -109,16 +110,26 @@ class Allocator:
         return count, True
 
     def _short_of_goal(self) -> int:
-        """For a gate, the most accurate trial. Else the point past which time buys too little."""
+        """For a gate, the most accurate trial. Else the point past which a move buys too little."""
+        if self._goal.is_gate:
+            return min(self._tried, key=lambda count: self._tried[count].judgement.loss or 0)
+        # No move removes the last of the loss, whatever the predictions say.
+        last = max(self._tried)
+        floor = max((self._tried[last].judgement.loss or 0) - self._remaining(last), 0)
+        counts = np.unique(np.geomspace(self._cheap + 1, last + 1, _KNEE_POINTS).round()) - 1
+        prices = {n: self._price_at(n) for n in {*map(int, counts), *self._tried}}
+        self._try(min(prices, key=lambda n: (self._remaining(n) + floor) * prices[n]))
 
         def badness(count: int) -> tuple[bool, float]:
-            recipe, judgement = self._tried[count]
-            if self._goal.is_gate:
-                return False, judgement.loss or 0
-            cost = predicted_time(recipe) if self._has_gain() else predicted_bytes(recipe)
-            return self._goal.is_broken(judgement), (judgement.loss or 0) * cost**_KNEE
+            judgement = self._tried[count].judgement
+            return self._goal.is_broken(judgement), (judgement.loss or 0) * prices[count]
 
         return min(self._tried, key=badness)
+
+    def _price_at(self, count: int) -> float:
+        recipe = moved(self._start.recipe, self._order[:count])
+        time = predicted_time(recipe) if self._has_gain() else predicted_bytes(recipe)
+        return time**LOSS_FOR_TIME * predicted_bytes(recipe)
 
     def _taken_back(self, moves: list[Move]) -> list[Move]:
         """A large move that came late can leave room to do without some of the earlier ones."""
@@ -145,10 +156,13 @@ class Allocator:
     def _affordable(self) -> int:
         """How many moves a run may take. A gate may take them all."""
         if self._goal.is_gate or not self._has_gain():
-            return len(self._order)
+            return len(self._order) if self._goal.is_gate else self._small
         most = self._float_time / (1 + (self._float_time / self._time - 1) * _GAIN_KEPT)
-        counts = range(self._cheap, len(self._order) + 1)
-        return max(self._cheap, counts.start - 1 + bisect.bisect(counts, most, key=self._time_at))
+        counts = range(self._cheap + 1, self._small + 1)
+        return self._cheap + bisect.bisect(counts, most, key=self._time_at)
+
+    def _time_at(self, count: int) -> float:
+        return predicted_time(moved(self._start.recipe, self._order[:count]))
 
     def _frontier(self, chosen: int, moves: list[Move]) -> list[FrontierPoint]:
         """The trials, and predictions that halve the loss from one to the next."""
@@ -189,9 +203,6 @@ class Allocator:
 
     def _remaining(self, count: int) -> float:
         return self._moves.remaining(self._order[:count])
-
-    def _time_at(self, count: int) -> float:
-        return predicted_time(moved(self._start.recipe, self._order[:count]))
 
     def _has_gain(self) -> bool:
         return self._float_time > _NO_GAIN * self._time

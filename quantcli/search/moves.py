@@ -17,8 +17,10 @@ from quantcli.search.sensitivity import SensitivityAnalyzer
 # What cheap upgrades may add in all, as shares of the model's time and size.
 _TIME, _SIZE, _FEW_BITS_SIZE = 0.025, 0.012, 0.12
 _SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model may grow by
+_GROWTH = 0.1  # of the size, that a run with no accuracy gate may add for a good verdict
 _SIZE_PRICE = 0.2  # the whole budget of size is worth this much of that of time
 _WORTH_THE_TIME = 0.1  # the least share of the loss that the whole budget of time must remove
+_WORTH_A_PLAN = 0.05  # of the loss: the few layers with more are priced by planning the graph anew
 _LEAST_PRICE = 0.01  # so that a move which is free, but of no use, comes late
 
 
@@ -39,16 +41,24 @@ class Moves:
         self._time = max(_TIME * predicted_time(recipe), 1)
         self._room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE), 1)
         self._room = size * _FEW_BITS_SIZE if goal.few_bits else self._room
+        self._growth = max(size * _GROWTH, _SMALL_CHANGE, self._room)
         self._options = {layer: list(self._higher(layer, analyzer)) for layer in analyzer.layers}
 
-    def in_order(self, most_time: float, most_bytes: float) -> tuple[list[Move], int]:
-        """Every move within those additions, and how many at the start are cheap upgrades."""
+    def in_order(self, most_time: float, most_bytes: float) -> tuple[list[Move], int, int]:
+        """Every move within those additions, with two counts from the start.
+
+        The first is of cheap upgrades, and the second of those that keep the model small.
+        """
         taken: dict[Layer, Move] = {}
-        cheap: list[Move] = []
+        order: list[Move] = []
         if self._goal.takes_cheap_upgrades:
             limits = min(most_time, self._time), min(most_bytes, self._room)
-            cheap = list(self._greedy(taken, *limits, _WORTH_THE_TIME * self.loss))
-        return [*cheap, *self._greedy(taken, most_time, most_bytes, 0)], len(cheap)
+            order += self._greedy(taken, *limits, _WORTH_THE_TIME * self.loss)
+        cheap = len(order)
+        if not self._goal.is_gate:
+            order += self._greedy(taken, most_time, min(most_bytes, self._growth), 0)
+        small = len(order)
+        return [*order, *self._greedy(taken, most_time, most_bytes, 0)], cheap, small
 
     def price(self, move: Move, before: Move | None = None) -> float:
         time, size = (
@@ -108,6 +118,10 @@ class Moves:
                 choice = planner.moved(first, layer, format, reason)
                 # Weights alone are quantized for generation, which waits on bytes, not products.
                 time = planner.added_cost(plan, layer, choice) if first.format.ranges else 0
+                if time > 0 and layer.convolves and share > _WORTH_A_PLAN:
+                    # Its neighbours may leave the integers with it, which spares conversions.
+                    moves = {**self._recipe.moves, layer.key: choice}
+                    time = planner.plan(moves, self._recipe.clips).cost - plan.cost
                 # A weight that another layer still reads in the old format is then stored twice.
                 twice = len(planner.sharers[layer.weight]) > 1 and format.bits != first.format.bits
                 added = stored_bytes(layer, choice) - (0 if twice else stored_bytes(layer, first))

@@ -7,7 +7,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.graph.edit import name_of
-from quantcli.graph.flow import integer_results
+from quantcli.graph.flow import activated, integer_results
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
 from quantcli.numerics.grid import reciprocal
@@ -67,6 +67,8 @@ def local_noise(recipe: Recipe, layer: Layer) -> LocalNoise:
         power(inputs - rows, weight) / signal
         for inputs in (*seen, np.rint(rows * reciprocal(steps)) * steps)
     )
-    if layer.convolves and (result := plan.scales.get(name_of(integer_results(layer.node)[0]))):
-        static += result.affine.scale**2 / 12 / signal
+    results = [*integer_results(layer.node), *activated(layer, plan.integer_nodes)]
+    for value in results if layer.convolves else ():
+        if result := plan.scales.get(name_of(value)):
+            static += result.affine.scale**2 / 12 / signal
     return replace(noise, static=static, dynamic=dynamic, per_token=per_token)

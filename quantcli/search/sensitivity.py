@@ -103,7 +103,7 @@ class SensitivityAnalyzer:
         return judgement.quality["sqnr"] if judgement else None
 
     def _groups(self, own: Mapping[Layer, float]) -> list[_Group]:
-        step = math.ceil(len(self.layers) / _DEPTHS)
+        step = math.ceil(len(self.layers) / _DEPTHS) or 1
         depths = [tuple(self.layers[i : i + step]) for i in range(0, len(self.layers), step)]
         roles: defaultdict[object, list[Layer]] = defaultdict(list)
         earlier = Counter[
@@ -159,9 +159,7 @@ class SensitivityAnalyzer:
         sessions, places = list(self._sessions), sorted({self._places[x.key] for x in group})
         for place in places:
             layers = [layer for layer in group if self._places[layer.key] == place]
-            plan = _joined(
-                [planner.alone(x, recipe.plan.layers[x.key], recipe.clips) for x in layers]
-            )
+            plan = _joined([planner.alone(x, recipe.plan, recipe.clips) for x in layers])
             part = emit(
                 self._segments[place].model.clone(), layers, plan, recipe.rounder, planner.target
             )

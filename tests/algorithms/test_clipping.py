@@ -4,6 +4,7 @@ import pytest
 from quantcli.algorithms.clipping import best_range
 from quantcli.calibration.samples import Samples
 from quantcli.graph.layers import find_layers
+from quantcli.graph.signature import Padding
 from tests.graphs import build, prepared, weight
 
 
@@ -17,7 +18,7 @@ def chosen(outlier_weight):
     x = np.float32(np.random.default_rng(0).normal(size=(4000, 16)))
     x[::100, 0] = 40
     samples = Samples(layers, batches=1, limit=1e9, seed=0)
-    samples.begin({"x": x})
+    samples.begin(Padding())
     samples("x", x)
     return best_range((float(x.min()), 40.0), 255, layers, samples, seed=0)
 

@@ -127,7 +127,8 @@ def test_a_step_that_makes_the_outputs_worse_is_undone(monkeypatch):
 def test_a_matmuls_bias_is_fused_and_placement_all_keeps_plain_qdq(effort):
     data = batches(network(), 8, t=64)
     fused, plain = (
-        on_integers(network(), data, effort=effort, placement=p) for p in ("auto", "all")
+        on_integers(network(), data, effort=effort, placement=p, without=["guard"])
+        for p in ("auto", "all")
     )
     assert (fused.kernels["MatMulIntegerToFloat"], fused.kernels["Add"]) == (2, 0)
     assert fused.sqnr() > 30 and fused.layers["up"]["integer_kernel"]

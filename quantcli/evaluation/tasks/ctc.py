@@ -23,6 +23,9 @@ from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.views import View, spelled
 
 _TEMPERATURE = 2
+_CLOSE_CALL = (
+    0.25  # in logits. Frames lie ever denser further out, so a wider step counts too many.
+)
 _FEWEST_CLASSES, _BLANK_FRAMES, _CONFIDENCE = 8, 0.3, 0.8
 
 
@@ -127,4 +130,4 @@ def _expected_edits(wanted: Array, found: Array) -> float:
     before, after = np.roll(best, 1), np.roll(best, -1)
     harmless = ((before == best) & (after == second)) | ((before == second) & (after == best))
     lead, new_lead = margins(wanted, found)
-    return float(chance_of_change(lead, new_lead, 1)[~harmless].sum())
+    return float(chance_of_change(lead, new_lead, _CLOSE_CALL)[~harmless].sum())
