@@ -7,6 +7,7 @@ float model's short-time Fourier transform and S' those of the other model's.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from benchmarks.arrays import Array, Batch
 
@@ -17,17 +18,27 @@ def answers(outputs: Sequence[Array], batch: Batch) -> list[Array]:
     return [wave.ravel() for wave in outputs[0]]
 
 
-def magnitudes(wave: Array, length: int) -> Array:
-    padded = np.pad(wave, (FRAME // 2, FRAME // 2 + length - len(wave)))
-    frames = np.lib.stride_tricks.sliding_window_view(padded, FRAME)[::HOP]
+def magnitudes(wave: Array) -> Array:
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, FRAME // 2), FRAME)[::HOP]
     return np.abs(np.fft.rfft(frames * np.hanning(FRAME)))
 
 
+def warped_error(before: Array, after: Array) -> float:
+    """The least squared error along a path that moves on by 0, 1 or 2 frames at each step."""
+    costs = cdist(before, after, "sqeuclidean")
+    best = np.where(np.arange(len(after)) == 0, costs[0], np.inf)
+    for row in costs[1:]:
+        steps = np.lib.stride_tricks.sliding_window_view(np.r_[np.inf, np.inf, best], 3)
+        best = row + steps.min(1)
+    return float(best[-1])
+
+
 def score(wanted: Sequence[Array], found: Sequence[Array]) -> float:
-    """A voice predicts its own durations, so the shorter of two waves ends in silence."""
+    """A voice predicts its own durations, so waves of different lengths are aligned first."""
     error = energy = 0.0
     for waves in zip(wanted, found, strict=True):
-        before, after = (magnitudes(wave, max(map(len, waves))) for wave in waves)
-        error += np.square(before - after).sum()
+        before, after = map(magnitudes, waves)
+        same_length = len(before) == len(after)
+        error += np.square(before - after).sum() if same_length else warped_error(before, after)
         energy += np.square(before).sum()
     return max(0.0, 100 * float(1 - np.sqrt(error / energy)))
