@@ -1,6 +1,6 @@
 """Each task's score. `predictions` shrinks a batch's outputs to what `figures` needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +14,7 @@ from benchmarks.records import Figures
 
 CONFIDENT = 0.7  # a detection counts from this probability
 SAME_BOX = 0.5  # intersection over union
+WORD_BREAK = 4  # "|" in wav2vec2's vocabulary
 
 
 def predictions(metric: str, outputs: Sequence[Array], batch: Batch) -> list[Any]:
@@ -66,6 +67,7 @@ def figures(truth: Mapping[str, Any], found: list[Any], wanted: list[Any]) -> Fi
             pairs = zip(wanted, found, strict=True)
             return {
                 "transcripts": percent([ctc_decode(a) == ctc_decode(b) for a, b in pairs]),
+                "wer": word_error_rate(wanted, found),
                 "sqnr": logit_sqnr(np.concatenate(wanted), np.concatenate(found)),
             }
         case "detections":
@@ -90,6 +92,25 @@ def logit_sqnr(wanted: Array, found: Array) -> float:
 def ctc_decode(scores: Array) -> list[int]:
     """Each frame's best symbol, less repeats and blanks (symbol 0)."""
     return [int(symbol) for symbol, _ in groupby(np.argmax(scores, -1)) if symbol]
+
+
+def edit_distance(first: Iterable[object], second: Collection[object]) -> int:
+    """Levenshtein's distance, one row of the table at a time."""
+    row = list(range(len(second) + 1))
+    for symbol in first:
+        above, row = row, [row[0] + 1]
+        for index, other in enumerate(second):
+            row.append(min(above[index] + int(symbol != other), above[index + 1] + 1, row[-1] + 1))
+    return row[-1]
+
+
+def word_error_rate(wanted: list[Any], found: list[Any]) -> float:
+    def words(scores: Array) -> list[tuple[int, ...]]:
+        runs = groupby(ctc_decode(scores), lambda symbol: symbol == WORD_BREAK)
+        return [tuple(run) for is_break, run in runs if not is_break]
+
+    pairs = [(words(a), words(b)) for a, b in zip(wanted, found, strict=True)]
+    return 100 * sum(edit_distance(a, b) for a, b in pairs) / sum(len(a) for a, _ in pairs)
 
 
 def detection_figures(wanted: Array, found: Array) -> Figures:

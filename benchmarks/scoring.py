@@ -14,7 +14,7 @@ from benchmarks import metrics
 from benchmarks.arrays import Array, Batch
 from benchmarks.records import Figures, kept, kept_arrays, size_mb
 from benchmarks.runtimes import Run, Runtime, ort
-from benchmarks.tasks import TASKS, Task
+from benchmarks.tasks import TASKS, Task, detection
 
 ROUNDS = 3
 # A round holds as many batches as the float model runs in this time, within bounds.
@@ -38,6 +38,9 @@ def spread(files: Sequence[Path], count: int) -> Sequence[Path]:
 def accuracy(folder: Path, model: Path, runtime: Runtime) -> Figures:
     """The reference is always the float model in ONNX Runtime."""
     truth, source = json.loads((folder / "truth.json").read_text()), folder / "model.onnx"
+    if truth["metric"] == "boxes":
+        boxes = detection.kept_and_extra(*answers_of(folder, model, runtime))
+        return {**boxes, "mb": size_mb(model)}
     if truth["metric"] == "lines":
         metadata = {entry.key: entry.value for entry in onnx.load(source).metadata_props}
         truth["alphabet"] = ["", *metadata["character"].splitlines(), " "]
@@ -57,14 +60,19 @@ def task_of(folder: Path) -> Task:
 
 def task_score(folder: Path, model: Path) -> float:
     """How much of the float model's answers on the whole test set `model` keeps, from 0 to 100."""
+    return task_of(folder).score(*answers_of(folder, model, ort))
+
+
+def answers_of(folder: Path, model: Path, runtime: Runtime) -> tuple[list[Array], list[Array]]:
+    """The float model's, and then `model`'s."""
     task = task_of(folder)
 
-    def answers(path: Path) -> list[Array]:
-        run, batches = ort(path), map(load_batch, held_out_files(folder))
+    def answers(run: Run) -> list[Array]:
+        batches = map(load_batch, held_out_files(folder))
         return [answer for batch in batches for answer in task.answers(run(batch), batch)]
 
-    wanted = kept_arrays(folder / "float-answers.npz", lambda: answers(folder / "model.onnx"))
-    return task.score(wanted, answers(model))
+    wanted = kept_arrays(folder / "float-answers.npz", lambda: answers(ort(folder / "model.onnx")))
+    return wanted, answers(runtime(model))
 
 
 def seconds(run: Run, batch: Batch) -> float:

@@ -28,33 +28,35 @@ TARGETS = {
     "sample": UNTARGETED,
     "resnet50": {
         "quantcli-fast": "sqnr >= 11, pace >= 0.95, mb <= 27",
-        "quantcli": "sqnr >= 16, agreement >= 98, pace >= 0.97, mb <= 27, time_vs_nncf <= 2",
+        "quantcli": "sqnr >= 20.5, agreement >= 98, pace >= 0.97, mb <= 27, time_vs_nncf <= 2",
     },
     "minilm": {
         "quantcli-fast": "cosine >= 0.988, pace >= 0.95, mb <= 24",
-        "quantcli": "cosine >= 0.998, pace >= 0.97, mb <= 24, time_vs_nncf <= 2",
+        "quantcli": "cosine >= 0.9991, pace >= 0.97, mb <= 24, time_vs_nncf <= 2",
         "quantcli-dynamic": "cosine >= 0.992, pace >= 0.97, mb <= 24",
     },
     "distilbert": {
         "quantcli-fast": "sqnr >= 20, pace >= 0.95, mb <= 69",
-        "quantcli": "sqnr >= 30, pace >= 0.97, mb <= 69, time_vs_nncf <= 2",
+        "quantcli": "sqnr >= 34.5, pace >= 0.97, mb <= 69, time_vs_nncf <= 2",
     },
     "vit": {
         "quantcli-fast": "",
-        "quantcli": "sqnr >= 24, pace >= 0.97, mb <= 90, time_vs_nncf <= 2",
+        "quantcli": "sqnr >= 31.5, pace >= 0.97, mb <= 90, time_vs_nncf <= 2",
     },
     "ocr": {
         "quantcli-fast": "",
         "quantcli": "lines >= 99, speedup >= 1.35, mb <= 3.3, time_vs_nncf <= 2",
     },
     "smollm": {
-        "quantcli-int4-data": "perplexity <= 31.5, mb <= 110",
+        "quantcli-int4-data": "perplexity <= 30.3, mb <= 105",
         "quantcli-int4": "perplexity <= 35, mb <= 110",
         "quantcli-q8_0": "perplexity <= 29.9, mb <= 165",
     },
-    "detr": UNTARGETED,
+    "detr": {"quantcli-fast": "", "quantcli": "detections >= 95, pace >= 0.9, mb <= 46"},
     "reranker": UNTARGETED,
-    "wav2vec2": UNTARGETED,
+    "wav2vec2": {"quantcli-fast": "", "quantcli": "wer <= 2, pace >= 1, mb <= 105"},
+    "yolo": {"quantcli": "kept >= 96, extra <= 4, pace >= 1, speedup >= 1.15, mb <= 3.5"},
+    "efficientnet": {"quantcli": "agreement >= 98.5, pace >= 1, mb <= 5.3"},
 }
 
 

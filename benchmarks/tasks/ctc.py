@@ -5,21 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.arrays import Array, Batch
-from benchmarks.metrics import ctc_decode
+from benchmarks.metrics import ctc_decode, edit_distance
 
 
 def answers(outputs: Sequence[Array], batch: Batch) -> list[Array]:
     return [np.array(ctc_decode(frames), np.int64) for frames in outputs[0]]
-
-
-def edit_distance(first: Array, second: Array) -> int:
-    """Levenshtein's distance, one row of the table at a time."""
-    row = list(range(len(second) + 1))
-    for symbol in first:
-        above, row = row, [row[0] + 1]
-        for index, other in enumerate(second):
-            row.append(min(above[index] + int(symbol != other), above[index + 1] + 1, row[-1] + 1))
-    return row[-1]
 
 
 def score(wanted: Sequence[Array], found: Sequence[Array]) -> float:

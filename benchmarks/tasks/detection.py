@@ -70,3 +70,14 @@ def yolo_score(wanted: Sequence[Array], found: Sequence[Array]) -> float:
 
 def detr_score(wanted: Sequence[Array], found: Sequence[Array]) -> float:
     return score(wanted, found, DETR_THRESHOLD)
+
+
+def kept_and_extra(wanted: Sequence[Array], found: Sequence[Array]) -> dict[str, float]:
+    """In percent of the float model's YOLO boxes, with no leeway at the threshold."""
+    matched = before = after = 0
+    for sides in zip(wanted, found, strict=True):
+        ours, theirs = (rows[rows[:, CONFIDENCE] > YOLO_THRESHOLD] for rows in sides)
+        same = class_overlaps(ours, theirs) >= SAME_BOX
+        matched += int(same[linear_sum_assignment(same, maximize=True)].sum())
+        before, after = before + len(ours), after + len(theirs)
+    return {"kept": 100 * matched / before, "extra": 100 * (after - matched) / before}

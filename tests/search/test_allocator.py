@@ -167,3 +167,20 @@ def test_the_cheaper_of_two_like_layers_is_raised_and_limits_hold():
     assert (
         small.plan.layers["large"].format.integer and as_proto(small.build()).ByteSize() < 150_000
     )
+
+
+def test_a_probe_holds_the_noise_of_the_activation_that_follows_a_convolution():
+    model = build(
+        """(float[1,16,8,8] x) => (float[1,16,8,8] y) {
+            a = Conv(x, v) s = Sigmoid(a) b = Mul(a, s) y = Conv(b, w) }""",
+        v=weight(16, 16, 1, 1),
+        w=weight(16, 16, 1, 1) / 2,
+    )
+    graph, config = prepared(model), Config(placement="all")
+    layers = find_layers(graph)
+    names = watched_tensors(graph, layers, False)
+    planner = Planner(
+        graph, Observe("model", config)(graph, names, numbered(batches(model))), config
+    )
+    first, second = (planner.alone(layer, planner.plan(), {}).wiring for layer in planner.layers)
+    assert (first.written, second.written) == ({"a", "s", "b"}, {"y"})

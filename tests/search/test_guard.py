@@ -144,3 +144,18 @@ def test_a_step_that_still_does_harm_after_the_guard_stays_undone(monkeypatch):
     assert gptq_outcomes(result) == ["undone"]
     without = guarded(without=["equalization", "clipping", "gptq"])
     assert result.path.read_bytes() == without.path.read_bytes()
+
+
+@pytest.mark.parametrize(("spread", "outcome"), [(1, "kept"), (300, "undone")])
+def test_hard_swish_runs_on_integers_unless_its_channels_need_equalizing(spread, outcome):
+    scales = np.geomspace(1, spread, 64, dtype=np.float32).reshape(-1, 1, 1, 1)
+    model = build(
+        """(float[1,64,16,16] x) => (float[1,64,14,14] y) {
+            a = Conv(x, u) b = HardSwish(a) c = Mul(b, k) y = Conv(c, v) }""",
+        u=weight(64, 64, 3, 3, seed=1) / 24 * scales,
+        k=np.float32(0.5),
+        v=weight(64, 64, 1, 1, seed=2) / scales.reshape(1, -1, 1, 1),
+    )
+    result = on_integers(model, batches(model, 12), effort="balanced", placement="auto")
+    steps = {step["name"]: step["outcome"] for step in result.report["steps"]}
+    assert steps["placement"] == outcome and result.sqnr() > 26
