@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED_FROM := pyproject.toml quantcli/calibration/_scan.c
 # PyTorch and the peers get an environment of their own.
 PEERS := build/peers
+OPTIMUM := build/optimum
 OLDEST := build/oldest
 WORKLOADS ?= build/workloads
 
@@ -31,10 +32,11 @@ $(error Run `make benchmark DATA=<folder>`; benchmarks/README.md says what the f
 endif
 endif
 
-benchmark: .venv/dev.stamp $(PEERS)/installed.stamp
+benchmark: .venv/dev.stamp $(PEERS)/installed.stamp $(OPTIMUM)/installed.stamp
 	$(PEERS)/bin/python -m benchmarks.workloads --data "$(DATA)" --out "$(WORKLOADS)"
+	$(OPTIMUM)/bin/python -m benchmarks.exports.build --data "$(DATA)" --out "$(WORKLOADS)"
 	$(BIN)/python -m benchmarks.run --workloads "$(WORKLOADS)" --out build/benchmark \
-		--peer-python $(PEERS)/bin/python $(ARGS)
+		--peer-python $(PEERS)/bin/python --optimum-python $(OPTIMUM)/bin/python $(ARGS)
 
 clean:
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
@@ -59,6 +61,8 @@ $(OLDEST)/installed.stamp: $(INSTALLED_FROM) tests/oldest.py
 	touch $@
 
 $(PEERS)/installed.stamp: benchmarks/requirements.txt
-	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+$(OPTIMUM)/installed.stamp: benchmarks/exports/requirements.txt
+$(PEERS)/installed.stamp $(OPTIMUM)/installed.stamp:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $^
 	touch $@

@@ -23,6 +23,7 @@ class Bench:
     out: Path
     only: Sequence[str]
     peer_python: Path
+    optimum_python: Path
     failures: list[str] = field(default_factory=list)
 
     def chosen(self, able: Sequence[str], default: Sequence[str] | None = None) -> list[str]:

@@ -9,12 +9,22 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.catalog import PEERS, VERDICT_PEERS
 from benchmarks.process import ROOT
-from benchmarks.suites import ablation, accuracy, cost, generation, large, openvino, verdict
+from benchmarks.suites import (
+    ablation,
+    accuracy,
+    cost,
+    exports,
+    generation,
+    large,
+    openvino,
+    verdict,
+)
 
 SUITES = {
     "accuracy": accuracy.tables,
     "ablation": ablation.tables,
     "generation": generation.tables,
+    "exports": exports.tables,
     "openvino": openvino.tables,
     "cost": cost.tables,
     "large": large.tables,
@@ -26,11 +36,14 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run")
     parser.add_argument("--workloads", type=Path, required=True, help="from benchmarks.workloads")
     parser.add_argument("--out", type=Path, required=True, help="gets models, logs and records")
-    workloads = [*(PEERS | VERDICT_PEERS), "generated"]
+    workloads = [*(PEERS | VERDICT_PEERS), *exports.WORKLOADS, "generated"]
     parser.add_argument("--only", nargs="+", action="extend", choices=workloads)
     parser.add_argument("--suite", nargs="+", action="extend", choices=SUITES)
     parser.add_argument(
         "--peer-python", type=Path, default=Path(sys.executable), help="a Python that has NNCF"
+    )
+    parser.add_argument(
+        "--optimum-python", type=Path, default=Path(sys.executable), help="one that has Optimum"
     )
     return parser.parse_args()
 
@@ -42,10 +55,8 @@ def main() -> int:
     # pip compiled the peers when it installed them, which it does not do for an editable install.
     compileall.compile_dir(ROOT / "quantcli", quiet=1)
     # Not resolve(): a virtual environment's python is a link out of it.
-    peer_python = options.peer_python.absolute()
-    bench = Bench(
-        options.workloads.resolve(), options.out.resolve(), options.only or [], peer_python
-    )
+    pythons = options.peer_python.absolute(), options.optimum_python.absolute()
+    bench = Bench(options.workloads.resolve(), options.out.resolve(), options.only or [], *pythons)
     for suite in options.suite or SUITES:
         with bench.attempt(suite):
             for table in SUITES[suite](bench):

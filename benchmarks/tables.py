@@ -9,7 +9,9 @@ Row: TypeAlias = Mapping[str, float | str]
 COMPARISONS = {">=": operator.ge, "<=": operator.le}
 DECIMALS = {
     **dict.fromkeys(["cosine", "rank_correlation"], 4),
-    **dict.fromkeys(["speedup", "pace", "perplexity", "ratio", "time_vs_nncf"], 2),
+    **dict.fromkeys(
+        ["speedup", "prompt", "step", "pace", "perplexity", "ratio", "time_vs_nncf"], 2
+    ),
     **dict.fromkeys(["score", "test_score"], 2),
     **dict.fromkeys(["peak_mb", "peak_mb_before_check", "layers", "integer_layers", "samples"], 0),
 }

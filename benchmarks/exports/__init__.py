@@ -1,0 +1,1 @@
+"""Workloads that are whole exports. These files run in an environment with Optimum."""
