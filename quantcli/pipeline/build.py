@@ -94,9 +94,9 @@ def build(
     if searches:
         calibration_began = time.monotonic()
         passing, goal = data_split.passing(batches), Goal(config, config, criteria.task)
-        studied = study(
-            model, names, passing, data_split, tensors, observe, goal.is_gate or probes, progress
-        )
+        # The frontier's flags set --min-score, which must meet the judge that found its points.
+        judges_more = probes or (goal.is_gate and config.min_score is None)
+        studied = study(model, names, passing, data_split, tensors, observe, judges_more, progress)
         checked = evaluation.stream.total if evaluation else len(data_split.set_aside)
         a_batch = (time.monotonic() - calibration_began) / max(data_split.calibrating, 1)
         # The check opens models as the start did, and runs each batch twice and times some more.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from quantcli.config.parts import QuantizationSettings
-from quantcli.numerics.formats import FORMATS, INT8, Q8_0
+from quantcli.numerics.formats import FORMATS, Q8_0
 from quantcli.record import FrontierPoint, Report, Speed, is_float_layer
 from quantcli.report import text
 from quantcli.report.summary import float_summary
@@ -11,6 +11,7 @@ from quantcli.report.text import exclude_flag
 from quantcli.search.goal import with_margin
 from quantcli.search.search import Outcome
 
+_COSTS = {"max-size", "min-speedup"}
 _WORTH_EXCLUDING = 0.2  # of the error
 _SLOWER, _FASTER = 0.97, 1.03  # nearer to 1 than this, a short timing cannot tell
 _MUCH_SMALLER, _WORTH_SAYING = 1.5, 1.1
@@ -27,7 +28,10 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
         change = f"{1 / speed['speedup']:.2f}x slower" if slower else "no faster"
         yield f"The model measured {change} than float here: {_why_no_gain(report, speed)}."
     if outcome.out_of_time:
-        yield "--time-limit stopped the search. This is the best model that it had found."
+        yield (
+            "--time-limit stopped the search. This is the best model that it had found. Less data, "
+            "with --limit, leaves more time to search."
+        )
     if not measured:
         yield f"Error and speed were measured in ONNX Runtime on the CPU, not on {config.target}."
     if config.calibration and outcome.lacked_samples:
@@ -53,13 +57,16 @@ def _why_no_gain(report: Report, speed: Speed) -> str:
 def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:
     quality, speed = report.get("quality"), report.get("speed")
     missed = {gate["name"] for gate in report["gates"] if not gate["passed"]}
-    too_costly = missed & {"max-size", "min-speedup"}
+    too_costly = missed & _COSTS
     if quality is None:
         yield "Error was not measured. Give --data or --eval-data to see it."
     elif missed - too_costly and outcome.out_of_reach:
+        limits = [f"--{gate['name']}" for gate in report["gates"] if gate["name"] in _COSTS]
         yield (
-            "The gate is out of reach while any layer stays quantized, and within any limit on "
-            "size or speed, so --exclude will not help. Lower it."
+            f"The gate is out of reach within {' and '.join(limits)}. Loosen one or the other."
+            if limits
+            else "The gate is out of reach while any layer stays quantized, so --exclude will not "
+            "help. Lower it."
         )
     elif missed == {"strict"} and report["verdict"] == "unverified":
         yield "Give more real samples, with --eval-data."
@@ -69,10 +76,10 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
     fastest = outcome.frontier[0] if chosen and chosen["speedup"] else None
     if chosen and fastest and (fastest["speedup"] or 0) > _WORTH_SAYING * (chosen["speedup"] or 0):
         yield (
-            f"Raising {chosen['raised']} layer(s) gave {_predicted(chosen)}. For speed instead, "
-            f"{fastest['flag']} would give {_predicted(fastest)}."
+            f"For more speed, {fastest['flag']} would give {_predicted(fastest)}. This run raised "
+            f"{chosen['raised']} layer(s), and expected {_predicted(chosen)}."
         )
-    if too_costly and any(layer["precision"] != INT8.name for layer in report["layers"]):
+    if too_costly and (outcome.recipe.moves or config.exclude or config.include or config.rules):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
     if speed and speed["speedup"] < _SLOWER and outcome.recipe.planner.target.measured:
         if FORMATS[config.precision] is Q8_0:

@@ -165,6 +165,8 @@ def _size_and_speed(report: Report) -> Iterator[Figure]:
 def _speed(label: str, speed: Speed, report: Report) -> Figure:
     change = _change(speed["speedup"], "faster", "slower")
     times = f"{text.milliseconds(speed['reference_ms'])} to {text.milliseconds(speed['ms'])}"
+    if speed.get("low", 1) < 1 < speed.get("high", 1):
+        change = "no clear change"
     filler = "" if "quality" in report else " on random inputs"
     runs = text.counted(speed["runs"], "run")
     interval = f" ({speed['low']:.2f}x to {speed['high']:.2f}x)" if "low" in speed else ""

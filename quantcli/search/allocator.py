@@ -191,7 +191,7 @@ class Allocator:
                         flag=_flag(score) if count else "--without guard",
                     )
                 )
-        return points
+        return [p for p in points if p["chosen"] or not any(_beats(q, p) for q in points)]
 
     def _try(self, count: int) -> Trial:
         if count not in self._tried:
@@ -206,6 +206,16 @@ class Allocator:
 
     def _has_gain(self) -> bool:
         return self._float_time > _NO_GAIN * self._time
+
+
+def _beats(point: FrontierPoint, other: FrontierPoint) -> bool:
+    """With fewer layers raised, it is as accurate, as fast and as small."""
+    return (
+        point["raised"] < other["raised"]
+        and point["score"] >= other["score"]
+        and (point["speedup"] or 0) >= (other["speedup"] or 0)
+        and point["bytes"] <= other["bytes"]
+    )
 
 
 def _flag(score: float) -> str:

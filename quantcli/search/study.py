@@ -35,19 +35,19 @@ def study(
     data_split: DataSplit,
     saved: Mapping[str, TensorStatistics] | None,
     observe: Observe,
-    is_gate: bool,
+    judges_more: bool,
     progress: Progress,
 ) -> Study:
     """`passing` are the batches that `data_split` does not keep. `saved` spares observing them."""
 
     def unsampled() -> Iterator[Numbered]:
         yield from passing
-        judged, fitting = _split(data_split.kept, is_gate)
+        judged, fitting = _split(data_split.kept, judges_more)
         yield from () if judged is fitting else loaded(judged, "Calibrating", progress)
 
     parts = [observe(model, names, unsampled())] if saved is None else []
     deque(passing, maxlen=0)
-    judged, fitting = _split(data_split.kept, is_gate)
+    judged, fitting = _split(data_split.kept, judges_more)
     limit, seed = observe.config.sample_limit * 1e6, observe.config.seed
     samples = Samples(find_layers(model), len(fitting), limit, seed)
     few = -(-len(fitting) // _FIT_ONE_IN)
@@ -69,10 +69,10 @@ def loaded(batches: Sequence[Kept], label: str, progress: Progress) -> Iterator[
     return (entry.load() for entry in progress(batches, label, len(batches)))
 
 
-def _split(kept: list[Kept], is_gate: bool) -> tuple[list[Kept], list[Kept]]:
-    """Batches to judge on, and batches to learn from. A gate needs the surer judge."""
+def _split(kept: list[Kept], judges_more: bool) -> tuple[list[Kept], list[Kept]]:
+    """Batches to judge on, and batches to learn from."""
     if len(kept) < _FEWEST_TO_SPLIT:
         return kept, kept
     third = len(kept) // 3
-    count = third if is_gate else min(third, max(third // 2, _ENOUGH_TO_JUDGE))
+    count = third if judges_more else min(third, max(third // 2, _ENOUGH_TO_JUDGE))
     return kept[:count], kept[count:]

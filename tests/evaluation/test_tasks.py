@@ -217,3 +217,20 @@ def test_a_ruined_output_beside_the_tasks_is_not_good():
     pair = ({"y": logits, "extra": normal(50, 8)} for _ in range(2))
     verdict, task = judged(compared(Classification(("y",), ""), tuple(pair)))
     assert (verdict, task["score"]) == ("degraded", 100)
+
+
+def test_the_search_expects_no_error_from_equal_outputs_with_overlapping_boxes():
+    """A weak box on top of a strong one must be compared with itself, not with the strong one."""
+    queries = {
+        **DETR,
+        "logits": np.log(np.float32([[[97, 1, 1, 1], [50, 1, 1, 48], [1, 1, 1, 97]]])),
+    }
+    chain = {
+        "y": yolo([50, 50, 20, 20, 0.9, 0], [55, 50, 20, 20, 0.8, 0], [60, 50, 20, 20, 0.3, 0])
+    }
+    for outputs in (queries, chain):
+        task = recognised(outputs)
+        assert task.expected_score(compared(task, (outputs, outputs)).scored) == 100
+    fainter = {**queries, "logits": queries["logits"] - 12}
+    task = recognised(queries)
+    assert task.expected_score(compared(task, (queries, fainter)).scored) < 50

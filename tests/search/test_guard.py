@@ -159,3 +159,19 @@ def test_hard_swish_runs_on_integers_unless_its_channels_need_equalizing(spread,
     result = on_integers(model, batches(model, 12), effort="balanced", placement="auto")
     steps = {step["name"]: step["outcome"] for step in result.report["steps"]}
     assert steps["placement"] == outcome and result.sqnr() > 26
+
+
+def test_a_frontier_points_flag_gives_its_score_and_no_point_is_worse_in_every_way():
+    frontier = guarded().report["frontier"]
+    scores = [point["score"] for point in frontier if not point["chosen"]]
+    assert scores == sorted(scores)
+    point = next(p for p in frontier if p["chosen"])
+    again = guarded(min_score=float(point["flag"].split()[1]), keep_failed=True).report["frontier"]
+    assert again[0]["score"] == frontier[0]["score"]
+    assert [(p["raised"], p["score"]) for p in again if p["chosen"]] == [
+        (point["raised"], point["score"])
+    ]
+
+
+def test_a_size_limit_that_keeps_a_gate_out_of_reach_is_named():
+    assert "within --max-size" in guarded(min_sqnr=150, max_size=1).report["advice"][0]

@@ -125,7 +125,8 @@ def _label_column(table: Table, columns: Sequence[Sequence[str]]) -> int:
     if len(best) > 1:
         raise InputError(
             f"{table.file}: has more than one column that could hold the labels: "
-            f"{listed(column_label(i, names) for i in best)}. Head the right one `label`."
+            f"{listed(column_label(i, names) for i in best)}. Head the right one `label`, or "
+            "turn one-hot rows into class numbers."
         )
     return best[0]
 

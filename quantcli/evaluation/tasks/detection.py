@@ -67,14 +67,26 @@ class Detection(Task):
         return view(run.wanted), view(run.found)
 
     def _expected_misses(self, wanted: Array, found: Array) -> float:
-        """Each box's chance to cross the threshold. One with no like box scores 0 in the other."""
-        sides, total = [self._detections(side, 1 / 2) for side in (wanted, found)], 0.0
-        for boxes, others in zip(sides, (found, wanted), strict=True):
-            same = _overlaps(boxes, others) >= _SAME_BOX
-            rivals = np.where(same, others[:, 4], 0).max(1, initial=0)
-            before, after = np.array([boxes[:, 4], rivals]) - self.head.threshold
+        """Each box's chance to cross the threshold."""
+        total = 0.0
+        for own, other in ((wanted, found), (found, wanted)):
+            boxes = self._detections(own, 1 / 2)
+            scores = np.array([self._like_scores(boxes, side) for side in (own, other)])
+            before, after = scores - self.head.threshold
             total += float(chance_of_change(before, after, _WAVERING).sum())
         return total
+
+    def _like_scores(self, boxes: Array, candidates: Array) -> Array:
+        """Each box's score among `candidates`, and 0 if none is like it.
+
+        After NMS the best of the like boxes stands for them all. With none, each stands for itself.
+        """
+        same = _overlaps(boxes, candidates) >= _SAME_BOX
+        like = np.pad(np.where(same, candidates[:, 4], 0), [(0, 0), (0, 1)])
+        if self.head.needs_nms:
+            return like.max(1)
+        gaps = np.where(like > 0, np.abs(like - boxes[:, 4:5]), np.inf)
+        return like[np.arange(len(like)), gaps.argmin(1)]
 
     def _decoded(self, outputs: Mapping[str, Any]) -> list[Array]:
         """Each image's candidates, the best first, with their corners in order."""
