@@ -13,7 +13,7 @@ import numpy as np
 
 from quantcli.progress import Progress
 from quantcli.record import FrontierPoint
-from quantcli.search.goal import LOSS_FOR_TIME, Goal, with_margin
+from quantcli.search.goal import Goal, with_margin
 from quantcli.search.judge import Judge, Trial
 from quantcli.search.moves import Move, Moves, moved
 from quantcli.search.predictions import float_time, predicted_bytes, predicted_time
@@ -23,6 +23,7 @@ _GAIN_KEPT = 1 / 3  # of the predicted speedup over 1, at least, by a run with n
 _NO_GAIN = 1.05  # a model that is predicted no faster than this has no speed to keep
 _SPARE = 0.9  # of the loss that the goal allows: aiming lower saves a trial
 _MOST_BISECTIONS, _CLOSE_ENOUGH = 4, 0.5  # in prices, where the cheap upgrades' time costs 1
+_KNEE = 2  # short of the goal, each 1% of time must remove this many percent of the loss
 _KNEE_POINTS, _FRONTIER_POINTS = 12, 3
 
 
@@ -129,7 +130,7 @@ class Allocator:
     def _price_at(self, count: int) -> float:
         recipe = moved(self._start.recipe, self._order[:count])
         time = predicted_time(recipe) if self._has_gain() else predicted_bytes(recipe)
-        return time**LOSS_FOR_TIME * predicted_bytes(recipe)
+        return time**_KNEE * predicted_bytes(recipe)
 
     def _taken_back(self, moves: list[Move]) -> list[Move]:
         """A large move that came late can leave room to do without some of the earlier ones."""
@@ -209,9 +210,10 @@ class Allocator:
 
 
 def _beats(point: FrontierPoint, other: FrontierPoint) -> bool:
-    """With fewer layers raised, it is as accurate, as fast and as small."""
+    """With fewer layers raised, it is as accurate, as fast and as small, and as well known."""
     return (
-        point["raised"] < other["raised"]
+        point["measured"] >= other["measured"]
+        and point["raised"] < other["raised"]
         and point["score"] >= other["score"]
         and (point["speedup"] or 0) >= (other["speedup"] or 0)
         and point["bytes"] <= other["bytes"]

@@ -9,7 +9,6 @@ from quantcli.search.judge import Judgement
 
 # The verdict is taken on other batches, so the search leaves room: 1 dB, or a tenth of the errors.
 _MARGIN_DB, _MARGIN_SHARE = 1.0, 0.1
-LOSS_FOR_TIME = 4  # short of the goal, 1% of time is worth this many percent of the loss
 _LEAST_FACTOR, _MOST_FACTOR = 0.05, 4.0  # a prediction from one trial holds no further
 
 

@@ -21,6 +21,7 @@ from quantcli.search.journal import Journal
 from quantcli.search.recipe import Recipe
 
 _SURE = 1.3  # standard errors
+_NEGLIGIBLE, _RUINOUS = 0.1, 10  # of a batch's mean noise; of the loss
 _METRIC_SHORTFALL = 0.01  # of the float model's own score, that a good model may lose
 
 
@@ -39,12 +40,14 @@ class Judgement:
         return self.loss > other.loss
 
     def is_clearly_worse_than(self, other: "Judgement") -> bool:
-        """By more than one unlucky batch explains: a few close calls can decide the loss."""
+        """In the typical batch. One close call can decide the loss, so ratios count, not sums."""
         if not self.is_worse_than(other) or self.loss is None or other.loss is None:
             return self.is_worse_than(other)
-        changes = np.subtract(self.noises, other.noises)
+        floor = _NEGLIGIBLE * float(np.mean(other.noises)) or 1e-30
+        changes = np.log(np.add(self.noises, floor) / np.add(other.noises, floor))
         consistent = changes.sum() > _SURE * np.linalg.norm(changes)
-        return bool(consistent or self.loss > 2 * other.loss or self.shortfall > other.shortfall)
+        ruined = self.loss > _RUINOUS * other.loss
+        return bool(consistent or ruined or self.shortfall > other.shortfall)
 
 
 class Trial(NamedTuple):

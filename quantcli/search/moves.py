@@ -41,7 +41,7 @@ class Moves:
         self._time = max(_TIME * predicted_time(recipe), 1)
         self._room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE), 1)
         self._room = size * _FEW_BITS_SIZE if goal.few_bits else self._room
-        self._growth = max(size * _GROWTH, _SMALL_CHANGE, self._room)
+        self._growth = max(size * _GROWTH, min(_SMALL_CHANGE, size), self._room)
         self._options = {layer: list(self._higher(layer, analyzer)) for layer in analyzer.layers}
 
     def in_order(self, most_time: float, most_bytes: float) -> tuple[list[Move], int, int]:

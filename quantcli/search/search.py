@@ -8,7 +8,7 @@ from quantcli.progress import Progress
 from quantcli.record import FrontierPoint, Step, StepOutcome
 from quantcli.search.allocator import Allocator
 from quantcli.search.deadline import OutOfTime
-from quantcli.search.goal import LOSS_FOR_TIME, Goal
+from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement, Trial
 from quantcli.search.predictions import predicted_time
 from quantcli.search.recipe import Recipe
@@ -17,6 +17,7 @@ from quantcli.search.steps import STEPS, equalized, is_tunable
 from quantcli.search.study import Study
 
 _MASKING = 1 / 3  # of the noise. Layers with more of it can hide what a step does for the others.
+_TRADE = 4  # each 1% of time that placement saves may add this many percent to the loss
 # The sensitivity analysis may take this many runs on the judge's batches.
 _PASSES, _PASSES_SHORT_OF_GOAL, _THOROUGH = 2, 6, 4
 
@@ -82,9 +83,7 @@ class Search:
         fast = self._judge.trial(recipe, self._progress, "Trying placement")
         *_, fast = fast, *self._improvements(fast, ["equalization"])
         del self._steps[recorded:], self._undone[undone:]
-        allowed = (careful.judgement.loss or 0) * (
-            predicted_time(start.recipe) / time
-        ) ** LOSS_FOR_TIME
+        allowed = (careful.judgement.loss or 0) * (predicted_time(start.recipe) / time) ** _TRADE
         kept = (fast.judgement.loss or 0) <= allowed or self._goal.is_met(fast.judgement)
         detail = "HardSwish and scalings between convolutions on integers"
         self._record("placement", "kept" if kept else "undone", detail, fast.judgement)

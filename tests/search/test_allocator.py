@@ -60,15 +60,6 @@ def judged(judge, model):
     return judge.of_outputs(lambda: (session.run(b.load()) for b in judge.batches), range(count))
 
 
-def test_one_unlucky_batch_is_not_a_clear_loss():
-    def of(*noises):
-        return Judgement({}, sum(noises), None, True, noises)
-
-    assert of(1, 1, 1, 5).is_worse_than(of(1.5, 1.5, 1.5, 1))
-    assert not of(1, 1, 1, 5).is_clearly_worse_than(of(1.5, 1.5, 1.5, 1))
-    assert of(1.2, 1.1, 1.1, 1.2).is_clearly_worse_than(of(1, 1, 1, 1))
-
-
 def analyzed(source, passes=2, **sizes):
     model, config = prepared(source), Config(placement="all", threads=1)
     data, layers = batches(source, 8, **sizes), find_layers(model)
@@ -184,3 +175,13 @@ def test_a_probe_holds_the_noise_of_the_activation_that_follows_a_convolution():
     )
     first, second = (planner.alone(layer, planner.plan(), {}).wiring for layer in planner.layers)
     assert (first.written, second.written) == ({"a", "s", "b"}, {"y"})
+
+
+def test_one_unlucky_batch_does_not_make_a_step_clearly_worse():
+    def of(*noises):
+        return Judgement({}, sum(noises), None, True, noises)
+
+    before, unlucky = of(*[1.0] * 8), of(*[0.7] * 7, 30)
+    assert unlucky.is_worse_than(before) and not unlucky.is_clearly_worse_than(before)
+    assert of(*[1.3] * 8).is_clearly_worse_than(before)
+    assert of(*[0.7] * 7, 300).is_clearly_worse_than(before)
