@@ -34,7 +34,7 @@ def rows(bench: Bench, workload: str) -> dict[str, Row]:
         bench.timed(workload, "ort", [*in_optimum, "benchmarks.exports.peer", export, peer], peer),
         bench.timed(workload, "quantcli", [*quantize, "-o", ours], ours),
     ]
-    score = [*in_optimum, "benchmarks.exports.score", folder, peer, ours]
+    score = list(map(str, [*in_optimum, "benchmarks.exports.score", folder, peer, ours]))
     digest = records.models_digest(*graphs(peer), *graphs(ours))
     figures = records.kept(
         bench.out / workload / "scores" / f"optimum-{digest}.json",
