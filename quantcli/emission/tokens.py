@@ -31,10 +31,12 @@ def quantize_rows(editor: Editor, node: ir.Node) -> TokenRows:
     x, name = node.inputs[0], f"{name_of(node.outputs[0])}_input"
     step = editor.steps(node, name)
     sizes = step("Abs", x)
+    # ONNX Runtime 1.23 does not reduce an empty tensor along a negative axis.
+    last = x.shape.rank() - 1 if x is not None and x.shape is not None else -1
     if opset_of(editor.model) >= _AXES_AS_INPUT_OPSET:
-        absmax = step("ReduceMax", sizes, np.array([-1]))
+        absmax = step("ReduceMax", sizes, np.array([last]))
     else:
-        absmax = step("ReduceMax", sizes, axes=[-1])
+        absmax = step("ReduceMax", sizes, axes=[last])
     scales = step("Div", step("Max", absmax, np.float32(_LEAST_ABSMAX)), np.float32(_LEVELS))
     one = editor.constant(f"{name}_scale", np.float32(1))
     zero_point = editor.constant(f"{name}_zero", np.uint8(_ZERO_POINT))
