@@ -11,7 +11,7 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.data.conform import fits
 from quantcli.data.numpy_files import StoredArray
-from quantcli.data.reading import RawBatch, Reading, count_batches, fixed_batch
+from quantcli.data.reading import RawBatch, Reading, Source, count_batches, fixed_batch
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -123,3 +123,20 @@ def gather(
         if len(group) == size:
             yield from flush()
     yield from flush()
+
+
+def in_batches(
+    samples: Iterable[tuple[dict[str, Array], str]],
+    count: int,
+    port: Port,
+    reading: Reading,
+    *,
+    rank: int,
+    same_shape: bool,
+) -> Source:
+    """A port of the samples' own `rank` has no batch axis, and takes them one at a time."""
+    if len(port.shape or ()) == rank:
+        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
+    size = reading.batch_size(port, 1)
+    total = count_batches(count, size, port) if size == 1 or same_shape else None
+    return Source(gather(samples, size, port, reading), total)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports, is_float
-from quantcli.data.reading import RawBatch, Reading, SampleFile, Source, count_batches
+from quantcli.data.reading import Reading, SampleFile, Source
 from quantcli.data.sounds.features import Extractor, choose_extractor
-from quantcli.data.stacking import gather
+from quantcli.data.stacking import in_batches
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -68,11 +68,7 @@ def _batches(
     files: Iterable[SampleFile], count: int, port: Port, extractor: Extractor, reading: Reading
 ) -> Source:
     samples = _samples(files, port, extractor, reading)
-    if len(port.shape or ()) == 1:  # no batch axis
-        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
-    size = reading.batch_size(port, 1)
-    total = count_batches(count, size, port) if size == 1 or extractor.length else None
-    return Source(gather(samples, size, port, reading), total)
+    return in_batches(samples, count, port, reading, rank=1, same_shape=bool(extractor.length))
 
 
 def _samples(

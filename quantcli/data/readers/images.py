@@ -9,8 +9,8 @@ from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports
 from quantcli.data.pictures.choose import choose_preprocessing
 from quantcli.data.pictures.steps import Preprocessing
-from quantcli.data.reading import RawBatch, Reading, SampleFile, Source, count_batches
-from quantcli.data.stacking import gather
+from quantcli.data.reading import Reading, SampleFile, Source
+from quantcli.data.stacking import in_batches
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -36,11 +36,7 @@ def read_files(files: Iterable[SampleFile], count: int, first: Path, reading: Re
     port = next(port for port in reading.ports if port.name != _PIXEL_MASK)
     steps = choose_preprocessing(port, reading)
     samples = _samples(files, port, steps, reading)
-    if port.shape is not None and len(port.shape) == 3:  # no batch axis
-        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
-    size = reading.batch_size(port, 1)
-    total = count_batches(count, size, port) if size == 1 or steps.size else None
-    return Source(gather(samples, size, port, reading), total)
+    return in_batches(samples, count, port, reading, rank=3, same_shape=bool(steps.size))
 
 
 def _samples(
