@@ -7,7 +7,9 @@ from quantcli.algorithms.rounder import Rounded
 from quantcli.emission.products import integer_product, replace_product
 from quantcli.emission.tokens import TokenRows, quantize_rows, token_product
 from quantcli.graph.edit import Editor, name_of
+from quantcli.graph.flow import lower_bound
 from quantcli.graph.layers import Layer
+from quantcli.numerics.rows import RowGrid
 from quantcli.planning.plan import Choice
 from quantcli.planning.target import Target
 
@@ -74,7 +76,7 @@ class ChannelWriter:
         editor, node = self._editor, layer.node
         key = node.inputs[0], node.graph
         if key not in self._tokens:
-            self._tokens[key] = quantize_rows(editor, node)
+            self._tokens[key] = quantize_rows(editor, node, RowGrid(lower_bound(node.inputs[0])))
         weight = self._integers(layer, rounded, layer.axis == 0)
         scale = self._scale(layer, choice, rounded)
         replace_product(editor, node, token_product(editor, node, self._tokens[key], weight, scale))

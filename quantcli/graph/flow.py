@@ -56,6 +56,17 @@ def integer_maker(value: ir.Value) -> ir.Node | None:
     return source.producer() if source is not None and trailing_clamp(source) is maker else maker
 
 
+def lower_bound(value: ir.Value | None) -> float:
+    """What no input can take `value` below: after a ReLU or a GELU, also once it is equalized."""
+    node = value.producer() if value is not None else None
+    if node is None:
+        return -math.inf
+    factor = constant(node.inputs[1]) if op_name(node) == "Mul" else None
+    if factor is not None and factor.size and factor.min() > 0:
+        return lower_bound(node.inputs[0]) * float(factor.max())
+    return operator_of(node).least
+
+
 def sensitive_range(value: ir.Value) -> Range:
     """The range outside which no reader of `value` can tell a difference."""
     spans = [_sensitive_for(node, value) for node in value.consumers()]
@@ -142,6 +153,14 @@ def activated(layer: Layer, integer_nodes: Collection[str]) -> list[ir.Value]:
                 ready = all(operand in found for operand in activations(node))
                 found += [v for v in integer_results(node) if ready and v not in found]
     return found[1:]
+
+
+def pool_before(layer: Layer) -> ir.Node | None:
+    """The global pool whose averages the layer reads."""
+    node = layer.input.producer() if layer.input else None
+    while node is not None and operator_of(node).integer == "moves" and node.inputs[0]:
+        node = node.inputs[0].producer()
+    return node if node is not None and op_name(node) == "GlobalAveragePool" else None
 
 
 def is_lossy(connector: ir.Node) -> bool:

@@ -27,6 +27,7 @@ class Trait(enum.Flag):
     MAY_VANISH = enum.auto()  # it often changes nothing, and runtimes then remove it
     GATES = enum.auto()  # scaling either input scales its output
     BENDS = enum.auto()  # at fixed points, so that no rescaling passes through it
+    BY_TOKEN = enum.auto()  # it acts on each value, or on each row of the last axis, alone
     JOINS_GEMM = enum.auto()  # ONNX Runtime fuses it into the Gemm before it, in float
 
 
@@ -43,6 +44,7 @@ class Operator:
     homogeneous: bool = False  # f(s * x) = s * f(x) for each channel's s > 0
     gain_axis: int | None = None  # its inputs 1 and 2 scale and shift the channels on this axis
     sensitive: Range = UNBOUNDED  # outside it, a change of input does not change the output
+    least: float = -math.inf  # no output is lower
     bounded: bool = False  # its output has a range of its own, which some kernels insist on
     exact: tuple[int, ...] = ()  # inputs that must stay exact, as those that decide a shape
     ends_exact: bool = False  # its output is whole numbers that small errors seldom change
@@ -53,6 +55,7 @@ class Operator:
 
 
 _ELEMENTWISE = Operator(keeps_channels=True)
+_GELU = Operator(keeps_channels=True, sensitive=(-6, math.inf), least=-0.171)
 _NORM = Operator(keeps_channels=True, gain_axis=-1)
 _BINARY = Operator(data=2, keeps_channels=True)
 _POOL = Operator(integer="computes", keeps_channels=True, spatial=True, homogeneous=True)
@@ -76,7 +79,7 @@ OPERATORS: dict[str, Operator] = {
     f"{CONTRIB}.FusedConv": Operator("stored", (1,), weight_axis=0),
     f"{CONTRIB}.FusedGemm": Operator("stored", (1,)),
     f"{CONTRIB}.FusedMatMul": Operator("stored", (1,)),
-    "Relu": Operator(integer="clamps", keeps_channels=True, homogeneous=True),
+    "Relu": Operator(integer="clamps", keeps_channels=True, homogeneous=True, least=0),
     "Clip": Operator(integer="clamps", keeps_channels=True, homogeneous=True),
     "Add": Operator(integer="computes", data=2, keeps_channels=True, homogeneous=True),
     "Mul": Operator(integer="computes", data=2, keeps_channels=True),
@@ -97,9 +100,11 @@ OPERATORS: dict[str, Operator] = {
     "Squeeze": _RESHAPE,
     "Unsqueeze": _RESHAPE,
     "Slice": Operator(integer="moves", exact=(1, 2, 3, 4)),
-    "HardSwish": Operator(integer="computes", keeps_channels=True, sensitive=(-3, math.inf)),
-    "Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
-    f"{CONTRIB}.Gelu": Operator(keeps_channels=True, sensitive=(-6, math.inf)),
+    "HardSwish": Operator(
+        integer="computes", keeps_channels=True, sensitive=(-3, math.inf), least=-0.375
+    ),
+    "Gelu": _GELU,
+    f"{CONTRIB}.Gelu": _GELU,
     "Tanh": Operator(keeps_channels=True, sensitive=(-6, 6), bounded=True),
     "BatchNormalization": Operator(keeps_channels=True, gain_axis=1),
     "HardSigmoid": Operator(integer="computes", keeps_channels=True, bounded=True),
@@ -157,6 +162,8 @@ _TRAITS = {
     Trait.MAY_VANISH: "Cast Dropout Identity",
     Trait.GATES: "Mul",
     Trait.BENDS: "HardSigmoid HardSwish",
+    Trait.BY_TOKEN: f"Add Cast Div Erf Gelu {CONTRIB}.Gelu Identity LayerNormalization Mul Pow "
+    "Reciprocal Relu RMSNormalization Sigmoid Sqrt Sub Tanh",
     Trait.JOINS_GEMM: "Elu HardSigmoid LeakyRelu Selu Sigmoid Softplus Softsign Sum Tanh "
     "ThresholdedRelu Transpose",
 }
