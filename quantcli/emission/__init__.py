@@ -1,13 +1,12 @@
 """Turn a plan into a model. Only this package writes quantization nodes."""
 
-import math
 from collections.abc import Iterable
 
-import numpy as np
 import onnx_ir as ir
 
 from quantcli.algorithms.rounder import Rounder
 from quantcli.emission.activations import wire
+from quantcli.emission.gelu import approximate_gelu, spell_out_gelu
 from quantcli.emission.halves import HalfWriter
 from quantcli.emission.layers import LayerWriter
 from quantcli.emission.products import fuse_biases
@@ -48,20 +47,11 @@ def _finish(editor: Editor, plan: Plan, layers: Iterable[Layer], target: Target)
     remove_unused(model)
     HalfWriter(editor).restore_sources()
     for node in list(model.graph.all_nodes()):
-        if op_name(node) == f"{CONTRIB}.Gelu" and not target.keeps_gelu(node):
-            _spell_out_gelu(editor, node)
+        if name_of(node) in plan.rough_gelus and not target.keeps_gelu(node):
+            approximate_gelu(editor, node)
+        elif op_name(node) == f"{CONTRIB}.Gelu" and not target.keeps_gelu(node):
+            spell_out_gelu(editor, node)
     remove_unused(model)
     forget_shapes(model)
     if all(node.domain != CONTRIB for node in model.graph.all_nodes()):
         model.opset_imports.pop(CONTRIB, None)
-
-
-def _spell_out_gelu(editor: Editor, node: ir.Node) -> None:
-    """In standard operators, which every runtime has and fuses again."""
-    x, name = node.inputs[0], name_of(node.outputs[0])
-    root_two, one, half = (
-        editor.constant(f"{name}_term", np.float32(n)) for n in (math.sqrt(2), 1, 0.5)
-    )
-    erf = editor.before(node, "Erf", [editor.before(node, "Div", [x, root_two], name)], name)
-    doubled = editor.before(node, "Mul", [x, editor.before(node, "Add", [erf, one], name)], name)
-    editor.replace(node.outputs[0], editor.before(node, "Mul", [doubled, half], name))

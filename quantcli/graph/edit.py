@@ -13,7 +13,7 @@ from quantcli.graph.storage import stored
 
 Step: TypeAlias = Callable[..., ir.Value]
 
-_ALIASES = "quantcli.aliases"
+_ALIASES, _STAND_INS = "quantcli.aliases", "quantcli.stand_ins"
 
 
 def name_of(item: ir.Value | ir.Node) -> str:
@@ -71,6 +71,15 @@ def aliases(item: ir.Value | ir.Node) -> frozenset[str]:
 def inherit(heir: ir.Value | ir.Node, *sources: ir.Value | ir.Node | None) -> None:
     names = (aliases(source) for source in sources if source is not None)
     heir.meta[_ALIASES] = aliases(heir).union(*names)
+
+
+def stand_ins(value: ir.Value) -> frozenset[str]:
+    """The source tensors that held all of its values, and so have a range that suits it."""
+    return value.meta.get(_STAND_INS, frozenset())
+
+
+def add_stand_in(value: ir.Value, source: ir.Value) -> None:
+    value.meta[_STAND_INS] = stand_ins(value) | stand_ins(source) | {name_of(source)}
 
 
 def all_values(model: ir.Model) -> Iterable[ir.Value]:

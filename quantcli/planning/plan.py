@@ -41,3 +41,4 @@ class Plan:
     cost: float = 0  # predicted time, in float multiply-adds
     fused_biases: frozenset[str] = frozenset()  # MatMuls written as MatMulInteger, for speed
     integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges
+    rough_gelus: frozenset[str] = frozenset()  # rounding their results hides an approximation

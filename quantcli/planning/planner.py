@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import QuantizationSettings
-from quantcli.graph.edit import all_values, name_of
+from quantcli.graph.edit import all_values, name_of, producer, sole_reader, stand_ins
 from quantcli.graph.flow import (
     activated,
     activations,
@@ -17,10 +17,10 @@ from quantcli.graph.flow import (
     exact_nodes,
     integer_results,
     is_lossy,
+    pool_before,
 )
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.operators import operator_of
-from quantcli.graph.prepare.padding import padded_names
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import FLOAT32, INT8_TOKEN, INT8_WEIGHTS, Q8_0, ChannelFormat, Format
@@ -65,6 +65,9 @@ class Planner:
             if all(map(self.scales.has_range, (*activations(node), *integer_results(node))))
         }
 
+        heads = (layer for layer in self.layers if layer.kind == "linear")
+        self._pools = {head.node: pool for head in heads if (pool := pool_before(head))}
+
     def plan(
         self, moves: Mapping[str, Choice] | None = None, clips: Mapping[str, Range] | None = None
     ) -> Plan:
@@ -84,7 +87,8 @@ class Planner:
             wiring = self.target.wire(self.model, ordered, self.scales.has_range)
         scales = self.scales.of(wiring, clips or {})
         integer_nodes = frozenset(map(name_of, nodes))
-        return Plan(choices, wiring, scales, cost, self._fused_biases(choices), integer_nodes)
+        fused, rough = self._fused_biases(choices), self._rough_gelus(choices)
+        return Plan(choices, wiring, scales, cost, fused, integer_nodes, rough)
 
     def added_cost(self, plan: Plan, layer: Layer, choice: Choice) -> float:
         """What `plan.cost` gains if `layer` moves to `choice`, conversions at its borders included.
@@ -93,6 +97,15 @@ class Planner:
         """
         before = self._local_cost(plan, layer, plan.layers[layer.key].format)
         return self._local_cost(plan, layer, choice.format) - before
+
+    def leaving(self, plan: Plan, penalties: Mapping[Layer, float]) -> tuple[set[Layer], float]:
+        """The convolutions that leave the integers if staying costs `penalties` more.
+
+        It also gives what `plan.cost` then gains.
+        """
+        nodes, cost = self._place(plan.layers, penalties)
+        paid = sum(penalty for layer, penalty in penalties.items() if layer.node in nodes)
+        return {x for x in penalties if x.node not in nodes}, cost - paid - plan.cost
 
     def alone(self, layer: Layer, plan: Plan, clips: Mapping[str, Range]) -> Plan:
         """The part of `plan` that is one layer's: its weight, its input and what it writes."""
@@ -158,7 +171,9 @@ class Planner:
         reason = f"calibration never saw {name_of(unseen)!r}: {format.description}"
         return self.moved(choice, layer, format, reason)
 
-    def _place(self, choices: Mapping[str, Choice]) -> tuple[set[ir.Node], float]:
+    def _place(
+        self, choices: Mapping[str, Choice], penalties: Mapping[Layer, float] | None = None
+    ) -> tuple[set[ir.Node], float]:
         """The nodes that run on integers with calibrated ranges, and the model's cost."""
         prices: dict[ir.Node, tuple[float, float]] = {}
         readers, cost = set(), 0.0
@@ -167,7 +182,8 @@ class Planner:
             in_float, chosen = (self.costs.layer(layer, p) for p in (FLOAT32, choice.format))
             forced = choice.pinned or not self._weighs_costs or not in_float
             if choice.format.static and layer.convolves:
-                prices[layer.node] = (math.inf if forced else in_float, chosen)
+                penalty = (penalties or {}).get(layer, 0)
+                prices[layer.node] = (math.inf if forced else in_float, chosen + penalty)
             elif choice.format.static and (forced or chosen < in_float):
                 readers.add(layer.node)
                 cost += chosen
@@ -175,7 +191,9 @@ class Planner:
                 cost += in_float if choice.format.static else chosen
         if not prices:
             return readers, cost + sum(in_float for in_float, _ in self._connectors.values())
-        integer, price = place(prices | self._connectors, readers, self.costs)
+        integer, price = place(
+            prices | self._connectors | self._float_pools(readers), readers, self.costs
+        )
         return integer | readers, cost + price
 
     def _local_cost(self, plan: Plan, layer: Layer, format: Format) -> float:
@@ -189,9 +207,20 @@ class Planner:
                 readers.add(node)
             elif integer:
                 prices.setdefault(node, (math.inf, 0))
+        prices |= {
+            node: price for node, price in self._float_pools(readers).items() if node in prices
+        }
         borders = place(prices, readers, self.costs)[1] if prices else 0
         moving = layers_of(layer.node) if layer.kind == "lstm" else [layer]
         return sum(self.costs.layer(x, format) for x in moving) + borders
+
+    def _float_pools(self, readers: set[ir.Node]) -> dict[ir.Node, tuple[float, float]]:
+        """An average is finer than 8 bits, which a head that reads no integers should get."""
+        return {
+            pool: (self._connectors[pool][0], math.inf)
+            for head, pool in self._pools.items()
+            if head not in readers and pool in self._connectors
+        }
 
     def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
         """`--placement all` keeps to plain QDQ."""
@@ -201,6 +230,17 @@ class Planner:
             if self._weighs_costs and choices[layer.key].format.static
             if self.costs.fusing_bias_pays(layer)
         )
+
+    def _rough_gelus(self, choices: Mapping[str, Choice]) -> frozenset[str]:
+        found = set()
+        for layer in self.layers if self._weighs_costs else ():
+            source = layer.input if choices[layer.key].format.ranges else None
+            if (division := producer(source, "Mul")) and source and sole_reader(source):
+                source = division.inputs[0]  # equalization put it there
+            gelu = source.producer() if source and sole_reader(source) else None
+            if gelu is not None and gelu.op_type == "Gelu" and layer.kind == "linear":
+                found.add(name_of(gelu))
+        return frozenset(found)
 
     def _match_lstm_weights(self, choices: dict[str, Choice]) -> None:
         """The kernel takes both of an LSTM's weights, or neither."""
@@ -225,10 +265,10 @@ class Planner:
 def _with_stand_ins(
     model: ir.Model, statistics: Mapping[str, TensorStatistics]
 ) -> Mapping[str, TensorStatistics]:
-    """A saved file may know a tensor only as the output of a Pad that has since been folded."""
-    stand_ins = {
+    """A saved file may know a tensor only as it was before a Pad was folded, or it was narrowed."""
+    found = {
         name_of(value): statistics[alias]
         for value in all_values(model)
-        for alias in sorted(padded_names(value) & statistics.keys())
+        for alias in sorted(stand_ins(value) & statistics.keys())
     }
-    return {**statistics, **{k: v for k, v in stand_ins.items() if k not in statistics}}
+    return {**statistics, **{k: v for k, v in found.items() if k not in statistics}}

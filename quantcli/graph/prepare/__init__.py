@@ -14,6 +14,7 @@ from quantcli.graph.prepare.names import name_everything
 from quantcli.graph.prepare.opset import check_attributes, raise_opset
 from quantcli.graph.prepare.padding import fold_pads
 from quantcli.graph.prepare.patterns import recognise_patterns
+from quantcli.graph.prepare.picking import pick_tokens_early
 from quantcli.graph.prepare.redundancy import remove_identities, tie_copies
 from quantcli.graph.prepare.resize import spell_out_axes
 from quantcli.graph.prepare.scalings import fold_scalings
@@ -62,4 +63,5 @@ def prepare(source: Source, evaluate: Evaluate, fold: bool = True) -> ir.Model:
         remove_unused(model)
         fold_scalings(model)
         remove_unused(model)
+        pick_tokens_early(model)
     return model

@@ -4,15 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array
-from quantcli.graph.edit import constant, inherit, name_of, producer, rank, scalar
+from quantcli.graph.edit import add_stand_in, constant, inherit, producer, rank, scalar
 from quantcli.graph.operators import op_name
-
-_PADDED = "quantcli.padded"
-
-
-def padded_names(value: ir.Value) -> frozenset[str]:
-    """The source tensors that held `value` with zeros around it."""
-    return value.meta.get(_PADDED, frozenset())
 
 
 def fold_pads(model: ir.Model) -> None:
@@ -35,7 +28,7 @@ def _fold_into(conv: ir.Node) -> bool:
     assert source is not None
     conv.replace_input_with(0, source)
     inherit(conv, pad)
-    source.meta[_PADDED] = padded_names(source) | padded_names(result) | {name_of(result)}
+    add_stand_in(source, result)
     return True
 
 
