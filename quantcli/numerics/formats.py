@@ -107,7 +107,7 @@ class GgmlFormat(BlockFormat):
 _BLOCKS = "weights in blocks of {block}"
 FLOAT32 = Format("float32", 32, "left in float")
 FP16 = Format("fp16", 16, "stored in 16 bits, computed in float", FLOAT32)
-INT8_WEIGHTS = ChannelFormat("int8-weights", 8, "stored in 8 bits, computed in float", FLOAT32)
+INT8_WEIGHTS = ChannelFormat("int8-weights", 8, "stored in 8 bits, computed in float", FP16)
 INT8_TOKEN = ChannelFormat(
     "int8-token",
     8,

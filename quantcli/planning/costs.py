@@ -26,7 +26,9 @@ _SCATTER = 35.0  # each sum that a ConvTranspose in float adds into its output
 _REQUANTIZE = 8.0  # an output value
 _QUANTIZE_ROW, _FIND_RANGE = 4.0, 4.0  # a linear layer's input value
 _ADD_BIAS = 4.0  # its output value
-_SCALE_ROW_IN, _SCALE_ROW_OUT, _NODES_PER_TOKEN = 12.0, 6.0, 4  # more, for a range a token
+_SCALE_ROW_IN, _SCALE_ROW_OUT, _NODES_PER_TOKEN = 24.0, 24.0, 4  # more, for a range a token
+_FLOAT_TRAFFIC = 4.0  # each value that a convolution in float reads or writes
+_FETCH_A_BYTE = 3.5  # of a weight: with few rows, a linear layer waits for memory
 _ELEMENT_FLOAT, _ELEMENT_INTEGER = 12.0, 8.0
 _SLOW_ON_INTEGERS = {"Mul": 13.0, "Sigmoid": 15.0, "LeakyRelu": 15.0, "HardSwish": 18.0}
 _POOL_CHANNELS_FIRST = 140.0
@@ -54,10 +56,14 @@ class Costs:
     def layer(self, layer: Layer, format: Format) -> float:
         products = self.products(layer)
         in_float, on_integers = _product_costs(layer)
+        runs = layer.kind == "linear" and products > 0
+        streaming = math.prod(layer.shape) * _FETCH_A_BYTE if runs else 0
         if not format.ranges:
             scattered = products / layer.input_channels if layer.kind == "deconv" else 0
-            return products * in_float + scattered * _SCATTER
-        products_cost = products * on_integers
+            moved = self.size(layer.input) + self.size(integer_results(layer.node)[0])
+            traffic = moved * _FLOAT_TRAFFIC if layer.convolves else 0
+            return max(products * in_float, 4 * streaming) + scattered * _SCATTER + traffic
+        products_cost = max(products * on_integers, streaming)
         if layer.convolves:
             written = self.size(integer_results(layer.node)[0])
             fetching = products / (layer.outputs * layer.input_channels) * _tap_cost(layer)

@@ -63,7 +63,7 @@ class Allocator:
 
     def run(self) -> Allocation:
         goal, count = self._goal, self._cheap
-        if self._try(count).judgement.is_worse_than(self._start.judgement):
+        if self._try(count).judgement.is_clearly_worse_than(self._start.judgement):
             count = 0
         if goal.is_met(self._start.judgement) and not goal.is_met(self._tried[count].judgement):
             count = 0
@@ -168,9 +168,10 @@ class Allocator:
     def _frontier(self, chosen: int, moves: list[Move]) -> list[FrontierPoint]:
         """The trials, and predictions that halve the loss from one to the next."""
         counts, loss = {0, *self._tried}, self._remaining(self._cheap)
+        every = len(self._order)
         for _ in range(_FRONTIER_POINTS):
             loss /= 2
-            counts.add(next((n for n in range(len(self._order)) if self._remaining(n) <= loss), 0))
+            counts.add(next((n for n in range(every) if self._remaining(n) <= loss), every))
         known, known_loss = self.best.judgement, self._moves.remaining(moves)
         points = []
         for count in sorted(counts):

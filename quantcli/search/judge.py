@@ -20,7 +20,7 @@ from quantcli.runtimes import Runtime
 from quantcli.search.journal import Journal
 from quantcli.search.recipe import Recipe
 
-_SURE = 1.3  # standard errors
+_SURE = 1.65  # standard errors
 _NEGLIGIBLE, _RUINOUS = 0.1, 10  # of a batch's mean noise; of the loss
 _METRIC_SHORTFALL = 0.01  # of the float model's own score, that a good model may lose
 

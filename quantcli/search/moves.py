@@ -1,17 +1,19 @@
 """The moves that raise a layer's precision, in order of the loss removed for what they cost."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from quantcli.graph.layers import Layer
-from quantcli.numerics.formats import FLOAT32
+from quantcli.numerics.formats import FP16
 from quantcli.planning.choices import has_kernel
 from quantcli.planning.plan import Choice
 from quantcli.search.goal import Goal
 from quantcli.search.predictions import predicted_time, stored_bytes, weight_bytes
 from quantcli.search.recipe import Recipe
+from quantcli.search.runs import shared_times
 from quantcli.search.sensitivity import SensitivityAnalyzer
 
 # What cheap upgrades may add in all, as shares of the model's time and size.
@@ -20,7 +22,7 @@ _SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model ma
 _GROWTH = 0.1  # of the size, that a run with no accuracy gate may add for a good verdict
 _SIZE_PRICE = 0.2  # the whole budget of size is worth this much of that of time
 _WORTH_THE_TIME = 0.1  # the least share of the loss that the whole budget of time must remove
-_WORTH_A_PLAN = 0.05  # of the loss: the few layers with more are priced by planning the graph anew
+_WORTH_HALVING = 100_000  # weights: a smaller layer goes straight to float32
 _LEAST_PRICE = 0.01  # so that a move which is free, but of no use, comes late
 
 
@@ -42,6 +44,7 @@ class Moves:
         self._room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE), 1)
         self._room = size * _FEW_BITS_SIZE if goal.few_bits else self._room
         self._growth = max(size * _GROWTH, min(_SMALL_CHANGE, size), self._room)
+        self._shared_times = shared_times(recipe, analyzer.losses)
         self._options = {layer: list(self._higher(layer, analyzer)) for layer in analyzer.layers}
 
     def in_order(self, most_time: float, most_bytes: float) -> tuple[list[Move], int, int]:
@@ -80,7 +83,7 @@ class Moves:
             sum(max(m.time, 0) for m in taken.values()),
             sum(m.bytes for m in taken.values()),
         )
-        quantized = len(self._options) - sum(m.choice.format is FLOAT32 for m in taken.values())
+        quantized = len(self._options) - sum(not m.choice.format.integer for m in taken.values())
         layers, heap = list(self._options), list[tuple[float, int, int, Move | None]]()
 
         def offer(index: int) -> None:
@@ -97,7 +100,8 @@ class Moves:
             move = self._options[layers[index]][rank]
             new_time = time + max(move.time, 0) - (max(before.time, 0) if before else 0)
             new_size = size + move.bytes - (before.bytes if before else 0)
-            to_float = move.choice.format is FLOAT32
+            was_quantized = before is None or before.choice.format.integer
+            to_float = was_quantized and not move.choice.format.integer
             fits = new_time <= most_time and new_size <= most_bytes and quantized > to_float
             if taken.get(move.layer) is before and fits:
                 time, size, quantized, taken[move.layer] = (
@@ -114,14 +118,17 @@ class Moves:
         first, share = plan.layers[layer.key], analyzer.losses[layer] / (self.loss or 1)
         reason = f"raised: it is sensitive ({share:.0%} of the error as {first.format.name})"
         for format in () if first.pinned else first.format.higher_precisions():
-            if format.name in planner.target.formats and has_kernel(layer, format):
+            too_small = format is FP16 and math.prod(layer.shape) < _WORTH_HALVING
+            if (
+                format.name in planner.target.formats
+                and has_kernel(layer, format)
+                and not too_small
+            ):
                 choice = planner.moved(first, layer, format, reason)
                 # Weights alone are quantized for generation, which waits on bytes, not products.
-                time = planner.added_cost(plan, layer, choice) if first.format.ranges else 0
-                if time > 0 and layer.convolves and share > _WORTH_A_PLAN:
-                    # Its neighbours may leave the integers with it, which spares conversions.
-                    moves = {**self._recipe.moves, layer.key: choice}
-                    time = planner.plan(moves, self._recipe.clips).cost - plan.cost
+                time = self._shared_times.get(layer, 0)
+                if first.format.ranges and layer not in self._shared_times:
+                    time = planner.added_cost(plan, layer, choice)
                 # A weight that another layer still reads in the old format is then stored twice.
                 twice = len(planner.sharers[layer.weight]) > 1 and format.bits != first.format.bits
                 added = stored_bytes(layer, choice) - (0 if twice else stored_bytes(layer, first))

@@ -7,15 +7,17 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.graph.edit import name_of
-from quantcli.graph.flow import activated, integer_results
+from quantcli.graph.flow import activated, integer_results, lower_bound
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
-from quantcli.numerics.grid import reciprocal
+from quantcli.numerics.formats import FP16
+from quantcli.numerics.rows import RowGrid
 from quantcli.planning.plan import Choice
 from quantcli.search.recipe import Recipe
 
 _ROWS, _OUTPUTS = 384, 96  # of a layer's sampled inputs and of its channels, which stand for all
 _FOUR_MORE_BITS = 1 / 256  # of the noise
+_HALF_PRECISION = 4e-8  # of the signal: float16 keeps 11 bits of each weight
 _BIT_OF_HEADROOM = 0.6  # of the noise, once a kernel's limit on the weights is lifted
 
 
@@ -32,7 +34,7 @@ class LocalNoise:
     def at(self, choice: Choice) -> float:
         format, weight = choice.format, self.weight
         if not format.integer:
-            return 0
+            return _HALF_PRECISION if format is FP16 else 0
         weight *= _FOUR_MORE_BITS ** ((format.bits - self.choice.format.bits) / 4)
         weight *= _BIT_OF_HEADROOM if choice.limit != self.choice.limit else 1
         if not format.ranges:
@@ -61,11 +63,10 @@ def local_noise(recipe: Recipe, layer: Layer) -> LocalNoise:
     if not choice.format.ranges:
         return noise
     each_batch = asymmetric((float(rows.min()), float(rows.max())))
-    steps = np.abs(rows).max(2, keepdims=True) / (choice.format.input_steps // 2)
     seen = (affine or each_batch).round_trip(rows), each_batch.round_trip(rows)
     static, dynamic, per_token = (
         power(inputs - rows, weight) / signal
-        for inputs in (*seen, np.rint(rows * reciprocal(steps)) * steps)
+        for inputs in (*seen, RowGrid(lower_bound(layer.input)).round_trip(rows))
     )
     results = [*integer_results(layer.node), *activated(layer, plan.integer_nodes)]
     for value in results if layer.convolves else ():

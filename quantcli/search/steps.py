@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from quantcli.algorithms.clipping import best_range
 from quantcli.algorithms.equalization import equalize
 from quantcli.algorithms.equalization.strength import Noise
+from quantcli.algorithms.residuals import with_surviving_values
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.ranges import choose_range
 from quantcli.calibration.statistics import TensorStatistics
@@ -16,6 +17,7 @@ from quantcli.data.split import Numbered
 from quantcli.graph.edit import all_values, name_of
 from quantcli.graph.flow import sensitive_range
 from quantcli.graph.layers import Layer, shared_weights
+from quantcli.numerics.affine import Range
 from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
 from quantcli.search.recipe import Recipe
@@ -87,8 +89,25 @@ def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
             recipe.plan.layers[layers[0].key].format.input_steps,
         )
         clips[name] = best_range(span, steps, layers, samples, recipe.rounder.seed)
+    clips |= _residual_ranges(recipe, study, progress)
     detail = f"{len(clips)} range(s) chosen by output error"
     return Proposal(replace(recipe, clips={**recipe.clips, **clips}), detail) if clips else None
+
+
+def _residual_ranges(recipe: Recipe, study: Study, progress: Progress) -> dict[str, Range]:
+    planner = recipe.planner
+    free = set(filter(planner.scales.is_automatic, recipe.plan.wiring.written))
+    model, surviving = with_surviving_values(planner.model, free)
+    if not surviving:
+        return {}
+    batches = loaded(study.others, "Clipping residuals", progress)
+    seen = study.observe(model, surviving.values(), batches, by_channel=False)
+    ranges = {}
+    for name, tensor in ((name, seen.get(alias)) for name, alias in surviving.items()):
+        if tensor and tensor.count and name in planner.statistics:
+            low, high = choose_range(tensor, "mse", QuantizationSettings())
+            ranges[name] = low, min(high, planner.statistics[name].span[1])
+    return ranges
 
 
 def _rounding(name: Algorithm, detail: str) -> Propose:

@@ -62,7 +62,7 @@ def test_every_precision_has_a_format_that_the_settings_describe_rightly():
 @pytest.mark.parametrize(
     ("name", "higher"),
     [
-        ("int8", ["int8-dynamic", "int8-token", "int8-weights", "float32"]),
+        ("int8", ["int8-dynamic", "int8-token", "int8-weights", "fp16", "float32"]),
         ("int4", ["int8-block", "float32"]),
         ("q4_1", ["q8_0", "float32"]),
         ("float32", []),
