@@ -61,7 +61,7 @@ class LayerInfo(TypedDict):
     parameters: int
     input: str | None  # its activation's key in `tensors`
     graph: NotRequired[str]  # in an export that generates, its file
-    kernel: NotRequired[str]  # the operator that ONNX Runtime really runs for it
+    kernel: NotRequired[str]  # what the runtime really runs for it
     integer_kernel: NotRequired[bool]
     sensitivity: NotRequired[float]  # the outputs' SQNR in dB with only this layer quantized
     error_share: NotRequired[float]  # its estimated share of the task's loss, 0 to 1
@@ -153,6 +153,15 @@ class Speed(TypedDict):
     high: NotRequired[float]
     cleanup: NotRequired[float]  # the speedup from cleaning the graph, with nothing quantized
     operators: NotRequired[dict[str, float]]  # with no gain: the largest shares of the time
+
+
+class RuntimeInfo(TypedDict):
+    """Where the figures come from."""
+
+    name: str  # "onnxruntime", "openvino" or "qnn"
+    version: str
+    needs: NotRequired[str]  # the oldest ONNX Runtime that runs the model, such as "1.22"
+    engine: NotRequired[str]  # the TensorRT that built an engine from the model
 
 
 class Size(TypedDict):
@@ -255,13 +264,14 @@ class Report(TypedDict):
     layers: NotRequired[list[LayerInfo]]
     steps: NotRequired[list[Step]]
     frontier: NotRequired[list[FrontierPoint]]  # the fastest first
+    runtime: NotRequired[RuntimeInfo]
     verdict: NotRequired[Verdict]
     task: NotRequired[TaskInfo]
     quality: NotRequired[Quality]
     speed: NotRequired[Speed]  # of a decoder, that of a decoding step
     prompt_speed: NotRequired[Speed]  # of a decoder, up to its first token
     size: NotRequired[Size]
-    kernels: NotRequired[dict[str, int]]  # operator: count, as ONNX Runtime runs the model
+    kernels: NotRequired[dict[str, int]]  # operator: count, as the runtime runs the model
     gates: NotRequired[list[Gate]]
     advice: NotRequired[list[str]]  # what to try next
     other: NotRequired[ModelInfo]  # compare: the model judged against `model`

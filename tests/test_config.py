@@ -48,7 +48,7 @@ def test_values_may_be_spelled_as_their_flags(name, given, value):
         ({"min_metric": 1}, "Add --metric"),
         ({"mode": "static", "weights": "int4"}, "Use --mode weights"),
         ({"weights": "q4_0", "block_size": 64}, "blocks of 32"),
-        ({"mode": "dynamic", "target": "qnn"}, "only ONNX Runtime"),
+        ({"mode": "dynamic", "target": "qnn"}, "Use --target ort-cpu or ort-vnni"),
         ({"rules": [{"pattern": "a"}]}, "sets nothing"),
         ({"rules": [{"pattern": "a", "range": [1, 0]}]}, "low below high"),
     ],

@@ -88,7 +88,7 @@ def calibrate(model: str, output: str, **flags: Any) -> bool:
 )
 @click.argument("reference", type=options.PATH)
 @click.argument("other", type=options.PATH)
-@options.flags(*options.DATA, *options.GATES, *options.RUNNING)
+@options.flags(*options.DATA, *options.GATES, *options.RUNNING, "target")
 def compare(reference: str, other: str, **flags: Any) -> bool:
     """Measure how far OTHER's outputs are from REFERENCE's, whoever quantized it."""
     from quantcli.cli.run import run
@@ -125,7 +125,7 @@ def compare(reference: str, other: str, **flags: Any) -> bool:
     metavar="N",
     help="Untimed runs before those. Default: 3.",
 )
-@options.flags(*options.DATA, *options.RUNNING)
+@options.flags(*options.DATA, *options.RUNNING, "target")
 def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) -> bool:
     """Time MODELS in turn on the same batches, which are random when there is no --data."""
     from quantcli.cli.run import run

@@ -54,15 +54,19 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "skip-bad": _switch("Pass over corrupt samples, and count them in the report."),
         "random": _value("N", "Make N random batches in place of data."),
         "shape": _value(
-            "NAME=1x8:128", "A random input's shape; A:B is a range of sizes.", multiple=True
+            "NAME=1x8:128",
+            "An input's shape, for random data or the model to make; A:B is a range of sizes.",
+            multiple=True,
         ),
         "range": _value("NAME=LOW:HIGH", "The bounds of a random input's values.", multiple=True),
     },
     "What to make": {
         "mode": _choice(parts.Mode, "{}. Default: static. The others need no data."),
-        "weights": _choice(parts.WeightType, "{}. Implies --mode weights."),
+        "weights": _choice(parts.WeightType, "{}. All but fp8 imply --mode weights."),
         "block-size": _value("N", "Weights that share a scale in --mode weights. Default: 32."),
         "target": _choice(parts.TargetName, "Default: ort-cpu. One of {}."),
+        "float-type": _choice(parts.FloatType, "What is not quantized computes in: {}."),
+        "oldest-runtime": _value("1.N", "Write only what this ONNX Runtime runs."),
         "effort": _choice(parts.Effort, "{}. Default: balanced."),
         "placement": _choice(
             parts.Placement, "Integer kernels where they pay (auto, the default) or on all layers."
@@ -116,7 +120,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "encoding": _value("NAME", "For files that are not UTF-8, -16, -32 or Windows-1252."),
     },
     "Running": {
-        "threads": _value("N", "Threads for ONNX Runtime."),
+        "threads": _value("N", "Threads for the runtime."),
         "provider": _choice(("cpu", "cuda"), "Where to run the model: {}. Default: cpu."),
         "custom-ops": _path("LIBRARY", "An operator library that the model needs.", multiple=True),
         "memory-limit": _value("MB", "Run the graph in segments whose activations fit in this."),

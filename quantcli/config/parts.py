@@ -14,7 +14,8 @@ Effort: TypeAlias = Literal["balanced", "fast", "thorough"]
 Placement: TypeAlias = Literal["auto", "all"]
 Method: TypeAlias = Literal["auto", "minmax", "moving-average", "percentile", "entropy", "mse"]
 Mode: TypeAlias = Literal["static", "dynamic", "weights"]
-WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16"]
+WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16", "fp8"]
+FloatType: TypeAlias = Literal["fp32", "fp16"]
 TargetName: TypeAlias = Literal["ort-cpu", "ort-vnni", "tensorrt", "openvino", "qnn"]
 Delimiter: TypeAlias = Literal["comma", "semicolon", "tab", "bar", "space", "none"]
 TaskName: TypeAlias = Literal[
@@ -53,6 +54,8 @@ Precision: TypeAlias = Literal[
     "q4_1",
     "q8_0",
     "fp16",  # stored in 16 bits, computed in float
+    "fp8",  # E4M3 weights and inputs, with calibrated ranges
+    "uint16",  # a table that is looked up as integers
 ]
 
 
@@ -66,6 +69,9 @@ NonEmptyPath: TypeAlias = Annotated[
 _Function: TypeAlias = Annotated[
     str, Meta(pattern=r"^.+:[^\W\d]\w*$", description="of the form FILE.py:FUNCTION")
 ]
+_Release: TypeAlias = Annotated[
+    str, Meta(pattern=r"^1\.\d{1,3}(\.\d{1,3})?$", description="a release, such as 1.20")
+]
 _Percentile = Meta(gt=50, le=100, description="above 50 and at most 100, such as 99.99")
 _Share = Meta(gt=0, le=1, description="above 0 and at most 1")
 _Hertz = Meta(ge=1000, le=384_000, description="in hertz, from 1000 to 384000")
@@ -73,7 +79,16 @@ _PerChannel = Meta(min_length=1, description="one number, or one for each channe
 
 GGML_NAMES = ("q4_0", "q4_1", "q8_0")
 ONNX_RUNTIME_TARGETS = ("ort-cpu", "ort-vnni")
-PORTABLE_PRECISIONS = ("float32", "fp16", "int8", "int8-weights")  # every target runs these
+_PORTABLE = ("float32", "fp16", "int8", "int8-weights")
+_ON_ONNX_RUNTIME = (*_PORTABLE, "int8-dynamic", "int8-token", "int8-block", "int4", *GGML_NAMES)
+PRECISIONS: dict[TargetName, tuple[str, ...]] = {  # that each target runs
+    "ort-cpu": _ON_ONNX_RUNTIME,
+    "ort-vnni": _ON_ONNX_RUNTIME,
+    "openvino": _PORTABLE,
+    "tensorrt": (*_PORTABLE, "fp8", "int4"),
+    "qnn": (*_PORTABLE, "uint16"),
+}
+OLDEST_RUNTIME = (1, 16)  # no earlier ONNX Runtime has been tried
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +129,8 @@ class QuantizationSettings(_Settings):
     weights: WeightType | None = None
     block_size: int = 32
     target: TargetName = "ort-cpu"
+    float_type: FloatType = "fp32"
+    oldest_runtime: _Release | None = None
     effort: Effort = "balanced"
     placement: Placement = "auto"
     method: Method = "auto"
@@ -127,14 +144,32 @@ class QuantizationSettings(_Settings):
 
     @property
     def effective_mode(self) -> Mode:
-        return self.mode or ("weights" if self.weights else "static")
+        stores = self.weights not in (None, "fp8") or self.only_converts
+        return self.mode or ("weights" if stores else "static")
+
+    @property
+    def only_converts(self) -> bool:
+        """ONNX Runtime's integer kernels compute in float32, so float16 alone asks for none."""
+        asked = self.mode or self.weights or self.target not in ONNX_RUNTIME_TARGETS
+        return self.float_type == "fp16" and not asked
+
+    @property
+    def oldest_release(self) -> tuple[int, int] | None:
+        return (1, int(self.oldest_runtime.split(".")[1])) if self.oldest_runtime else None
 
     @property
     def precision(self) -> Precision:
         """What a layer gets unless a rule, its kernels or the search say otherwise."""
+        if self.weights == "fp8" or self.only_converts:
+            return "fp16" if self.only_converts else "fp8"
         if self.effective_mode != "weights":
             return "int8" if self.effective_mode == "static" else "int8-dynamic"
         return "int8-block" if self.weights in (None, "int8") else self.weights
+
+    @property
+    def precisions(self) -> list[Precision]:
+        """All that are asked for, by the rules too."""
+        return [self.precision, *(rule.precision for rule in self.rules if rule.precision)]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,20 +179,30 @@ class QuantizationSettings(_Settings):
         mode, block = self.effective_mode, f"--block-size {self.block_size}"
         if self.block_size not in (16, 32, 64, 128, 256):
             raise InputError(f"{block}: must be 16, 32, 64, 128 or 256.")
-        if self.weights not in (None, "int8") and mode != "weights":
+        if self.weights == "fp8" and mode != "static":
+            raise InputError(f"--weights fp8: it rounds inputs too. Drop --mode {mode}.")
+        if (self.oldest_release or OLDEST_RUNTIME) < OLDEST_RUNTIME:
+            raise InputError(
+                f"--oldest-runtime {self.oldest_runtime}: models are not tried in any ONNX Runtime "
+                "before 1.16. Give 1.16 or later."
+            )
+        if self.weights not in (None, "int8", "fp8") and mode != "weights":
             raise InputError(
                 f"--weights {self.weights}: --mode {mode} has only int8. Use --mode weights."
             )
-        for precision in filter(None, (self.precision, *(rule.precision for rule in self.rules))):
+        if {"fp8", "int8"} <= set(self.precisions):
+            raise InputError("fp8 and int8: TensorRT takes one or the other. Change the rules.")
+        for precision in self.precisions:
             if precision in GGML_NAMES and self.block_size != 32:
                 raise InputError(
                     f"{block}: {precision} always has blocks of 32. Drop --block-size, or use "
                     "int4 or int8."
                 )
-            if precision not in PORTABLE_PRECISIONS and self.target not in ONNX_RUNTIME_TARGETS:
+            if precision not in PRECISIONS[self.target]:
+                able = " or ".join(name for name in PRECISIONS if precision in PRECISIONS[name])
                 raise InputError(
-                    f"--target {self.target}: {precision} needs operators that only ONNX Runtime "
-                    "runs. Use --target ort-cpu or ort-vnni, or static int8."
+                    f"--target {self.target}: has no kernels for {precision}. Use --target {able}, "
+                    "or static int8."
                 )
 
 
@@ -207,7 +252,7 @@ class DataSettings(_Settings):
     limit: Count | None = None
     skip_bad: bool = False
 
-    # Random inputs, by input name. A shape is spelled "1x8:128".
+    # By input name. A shape is spelled "1x8:128", and may change the model's own.
     random: Count | None = None
     shape: Mapping[str, str] = field(default_factory=dict, hash=False)
     range: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)

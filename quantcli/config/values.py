@@ -162,3 +162,17 @@ def _table(value: object, kind: Any, label: str) -> object:
         if field.default is MISSING and field.name not in value:
             raise InputError(f"{label}: {dict(value)!r} has no {field.name}. Add one.")
     return kind(**value)
+
+
+def parse_shape(name: str, text: str) -> list[tuple[int, int]]:
+    """The least and the greatest size of each axis."""
+    ranges = []
+    for part in re.split("[x,]", text.lower()) if text.strip() else []:
+        match = re.fullmatch(r"\s*([0-9]{1,12})(?::([0-9]{1,12}))?\s*", part)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise InputError(
+                f"--shape {name}={text}: {part!r} is not a size or a rising range. Write it as "
+                "in 1x3x224x224 or 1x8:128."
+            )
+        ranges.append((int(match[1]), int(match[2] or match[1])))
+    return ranges

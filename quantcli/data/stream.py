@@ -17,9 +17,11 @@ from quantcli.data.health import Health
 from quantcli.data.loader import length, read_iterable, read_loader
 from quantcli.data.readers.arrays import read_alone
 from quantcli.data.reading import Reading, Source
+from quantcli.data.refit import refit
 from quantcli.data.synthetic import random_batches, unusual_image_size
 from quantcli.errors import InputError
 from quantcli.files import PathLike
+from quantcli.graph.dimensions import refitted_axes
 from quantcli.graph.signature import has_cache, input_ports
 
 Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Batch] | Batch
@@ -32,6 +34,8 @@ class BatchStream:
     """
 
     def __init__(self, source: Source, reading: Reading, name: str, random: bool = False) -> None:
+        if not random and (axes := refitted_axes(reading.model)):
+            source = Source(refit(source.batches, reading, axes), None)
         self.total = source.total  # batches, if cheaply known; --skip-bad may leave fewer
         self.random = random
         self.guessed = reading.guessed  # whether the images' preprocessing is a guess

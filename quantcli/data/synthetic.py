@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from quantcli.arrays import Array
 from quantcli.config.parts import DataSettings
+from quantcli.config.values import parse_shape
 from quantcli.data.conform import describe_ports, is_float, shape_text
 from quantcli.data.pictures.steps import Size
 from quantcli.data.reading import Reading, check_size
@@ -230,7 +231,7 @@ class Dimensions:
                 f"--shape {name}={text}: the model has no such input or dimension. It takes "
                 f"{describe_ports(self._ports)}."
             )
-        axes, ranges = self._axes.get(name, (name,)), _parse(name, text)
+        axes, ranges = self._axes.get(name, (name,)), parse_shape(name, text)
         if len(axes) != len(ranges):
             raise InputError(
                 f"--shape {name}={text}: has {len(ranges)} dimension(s), but {name!r} has "
@@ -308,25 +309,12 @@ def _axes(port: Port, asked: str | None) -> tuple[int | str, ...]:
                 f"The model does not say what shape its input {port.name!r} has. Give one, as in "
                 f"--shape {port.name}=1x3x224x224."
             )
-        shape = (None,) * len(_parse(port.name, asked))
+        shape = (None,) * len(parse_shape(port.name, asked))
     # Some exporters call every dynamic dimension "?" or "None", though they differ.
     return tuple(
         unnamed(port.name, axis) if size is None or size in ("?", "None", "-1") else size
         for axis, size in enumerate(shape)
     )
-
-
-def _parse(name: str, text: str) -> list[tuple[int, int]]:
-    ranges = []
-    for part in re.split("[x,]", text.lower()) if text.strip() else []:
-        match = re.fullmatch(r"\s*([0-9]{1,12})(?::([0-9]{1,12}))?\s*", part)
-        if not match or int(match[1]) > int(match[2] or match[1]):
-            raise InputError(
-                f"--shape {name}={text}: {part!r} is not a size or a rising range. Write it as "
-                "in 1x3x224x224 or 1x8:128."
-            )
-        ranges.append((int(match[1]), int(match[2] or match[1])))
-    return ranges
 
 
 def _is_formula(symbol: str) -> bool:

@@ -1,11 +1,13 @@
 """Turn a plan into a model. Only this package writes quantization nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
 from quantcli.algorithms.rounder import Rounder
+from quantcli.calibration.statistics import TensorStatistics
 from quantcli.emission.activations import wire
+from quantcli.emission.float16 import compute_in_half
 from quantcli.emission.gelu import approximate_gelu, spell_out_gelu
 from quantcli.emission.halves import HalfWriter
 from quantcli.emission.layers import LayerWriter
@@ -21,9 +23,17 @@ from quantcli.planning.target import Target
 
 
 def emit(
-    model: ir.Model, layers: Iterable[Layer], plan: Plan, rounder: Rounder, target: Target
+    model: ir.Model,
+    layers: Iterable[Layer],
+    plan: Plan,
+    rounder: Rounder,
+    target: Target,
+    half_ranges: Mapping[str, TensorStatistics] | None = None,
 ) -> ir.Model:
-    """Quantize `model` in place. It is a copy of the graph of `layers`, or of a part of it."""
+    """Quantize `model` in place. It is a copy of the graph of `layers`, or of a part of it.
+
+    With `half_ranges`, what is not quantized computes in float16 where those allow it.
+    """
     editor = Editor(model)
     copies = {layer.key: layer for layer in find_layers(model)}
     writer = LayerWriter(editor, plan, rounder, target)
@@ -35,6 +45,9 @@ def emit(
     if target.tunes_kernels:
         tune(editor, plan)
     _finish(editor, plan, copies.values(), target)
+    if half_ranges is not None:
+        compute_in_half(editor, half_ranges, target.half_kernels)
+    forget_shapes(model)
     return model
 
 
@@ -52,6 +65,5 @@ def _finish(editor: Editor, plan: Plan, layers: Iterable[Layer], target: Target)
         elif op_name(node) == f"{CONTRIB}.Gelu" and not target.keeps_gelu(node):
             spell_out_gelu(editor, node)
     remove_unused(model)
-    forget_shapes(model)
     if all(node.domain != CONTRIB for node in model.graph.all_nodes()):
         model.opset_imports.pop(CONTRIB, None)

@@ -64,9 +64,21 @@ class BlockWriter:
             # A session without optimizations leaves the Cast, and the kernel then gives zeros
             # unless its weights are no constant either. Any other session removes both nodes.
             data = editor.before(node, "Identity", [data], f"{name_of(data)}_read")
+        zeros = packed.zeros
+        if zeros is None and choice.format.bits == 4:
+            # Given no zero points, Arm's kernel takes one scale for a whole row of the input, and
+            # an outlier then costs 6 dB. These are made as the model loads, and take no space.
+            step, blocks = (
+                editor.steps(node, f"{name_of(data)}_zeros"),
+                -(-layer.fan_in // choice.block),
+            )
+            middle = ir.tensor(np.array([0x88], np.uint8))
+            zeros = step(
+                "ConstantOfShape", np.array([layer.outputs, -(-blocks // 2)]), value=middle
+            )
         product = editor.make(
             f"{CONTRIB}.MatMulNBits",
-            [node.inputs[0], data, scales, *filter(None, [packed.zeros])],
+            [node.inputs[0], data, scales, *filter(None, [zeros])],
             f"{name_of(node.outputs[0])}_blocks",
             K=layer.fan_in,
             N=layer.outputs,

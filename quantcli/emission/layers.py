@@ -6,11 +6,12 @@ from quantcli.algorithms.rounder import Rounded, Rounder
 from quantcli.arrays import Array
 from quantcli.emission.blocks import BlockWriter
 from quantcli.emission.channels import ChannelWriter
+from quantcli.emission.dequantized import write_fp8, write_signed_blocks
 from quantcli.emission.halves import HalfWriter
 from quantcli.emission.recurrent import write_lstm
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
-from quantcli.numerics.formats import FP16
+from quantcli.numerics.formats import FP8, FP16, INT4_SIGNED
 from quantcli.planning.plan import Choice, Plan
 from quantcli.planning.target import Target
 
@@ -29,6 +30,8 @@ class LayerWriter:
         choice = self._plan.layers[source.key]
         if choice.format is FP16:
             self._halves.write(layer)
+        if choice.format is FP8:
+            write_fp8(self._editor, layer, choice)
         if not choice.format.integer:
             return
         static_input = source.input if choice.format.static else None
@@ -42,7 +45,9 @@ class LayerWriter:
             layer.set_bias(self._editor, step * _TOKEN_BIAS, "bias")
         elif bias is not None and self._rounder.corrects_bias:
             layer.set_bias(self._editor, bias, "corrected")
-        if choice.format.blocked:
+        if choice.format is INT4_SIGNED:
+            write_signed_blocks(self._editor, layer, choice, rounded)
+        elif choice.format.blocked:
             self._blocks.write(layer, choice, rounded)
         elif layer.kind == "lstm" and choice.format.ranges:
             write_lstm(self._editor, layer, rounded)

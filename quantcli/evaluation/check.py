@@ -1,15 +1,18 @@
 """Load a written model as its user would, and measure it against the float model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.data.synthetic import random_batches
-from quantcli.errors import InputError, UnknownOperatorError
+from quantcli.errors import InputError, TargetError, UnknownOperatorError
 from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.gates import Measured
 from quantcli.evaluation.latency import measure_speed, speedups, time_runs
@@ -20,12 +23,11 @@ from quantcli.evaluation.structure import float_bytes
 from quantcli.evaluation.verdict import unmeasured
 from quantcli.graph.draws import is_random, with_fixed_draws
 from quantcli.graph.load import Source, load_model
-from quantcli.planning.target import Target
 from quantcli.progress import Progress
-from quantcli.record import LayerInfo, Size, Speed
-from quantcli.runtimes import Runtime, Session
-from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.record import LayerInfo, RuntimeInfo, Size, Speed
+from quantcli.runtimes import Kernels, Runtime, Session
 from quantcli.runtimes.ort.profile import operator_times
+from quantcli.runtimes.venues import Venue
 
 _CLEAR_GAIN = 1.05
 _CLEANUP_PAIRS, _CLEANUP_SECONDS = 3, 0.3
@@ -38,6 +40,7 @@ class Check:
     kernels: dict[str, int]
     layers: list[LayerInfo]  # as the runtime runs them
     warnings: list[str] = field(default_factory=list)
+    runtime: RuntimeInfo | None = None
 
 
 @dataclass(frozen=True)
@@ -45,68 +48,92 @@ class Checker:
     source: Source
     prepared: ir.Model | None  # to time by itself, unless it is too large to open beside the source
     criteria: Criteria
-    target: Target
+    venue: Venue
     config: Config
     progress: Progress
 
     def check(self, path: Path, eval_set: EvalSet | None) -> Check:
         """With no batches, only speed is measured, on random inputs."""
-        source, written = self.source, load_model(path)
+        written = load_model(path)
         size = Size(
-            reference_bytes=source.bytes,
+            reference_bytes=self.source.bytes,
             bytes=written.bytes,
             float_bytes=float_bytes(written.model),
         )
-        runtime = self.target.runtime(f"{source.path}, once quantized", self.config.threads)
-        evaluation = Evaluation(
-            Measured(*unmeasured(self.criteria.task, "no data was given"), size=size)
-        )
         try:
-            for _ in self.progress([path], "Checking the model", 1):
-                kernels = runtime.kernels(path)
+            result = self.measure(written, eval_set, f"{self.source.path}, once quantized")
         except UnknownOperatorError as error:
             verdict = unmeasured(self.criteria.task, "the model could not be run")
-            return Check(Evaluation(Measured(*verdict, size=size)), {}, [], [str(error)])
-        result = Check(evaluation, kernels.counts, describe_layers(written.model, kernels))
-        reference = self.target.runtime(source.path, self.config.threads).open(source.model)
+            result = Check(Evaluation(Measured(*verdict)), {}, [], [str(error)])
+        result.evaluation.measured = replace(result.evaluation.measured, size=size)
+        return result
+
+    def measure(self, other: Source, eval_set: EvalSet | None, label: object) -> Check:
+        """Any model against the source."""
+        first = eval_set.first if eval_set else self._filler()[:1]
+        for _ in self.progress([other], "Checking the model", 1):
+            venue, kernels, info = self.venue.trying(partial(_admit, other, label, first))
+        source, warnings = self.source, venue.warnings()
+        reference = venue.reference(source.path).open(source.model)
+        evaluation = Evaluation(Measured(*unmeasured(self.criteria.task, "no data was given")))
         if eval_set:
-            exact = runtime.without_saturation() if self.target.needs_vnni else runtime
-            sessions = reference, kernels.session
-            if exact is not runtime or is_random(source.model):
-                sessions = (
-                    same_draws(source.model, reference, runtime),
-                    exact.open(with_fixed_draws(written.model)),
-                )
-            show = self.config.show_samples
-            result.evaluation = evaluation = evaluate(
-                sessions, eval_set, self.criteria, show, self.progress
+            sessions = (
+                same_draws(source.model, reference, venue.reference(source.path)),
+                venue.for_error(other.model, label, kernels),
             )
+            eval_set = replace(eval_set, doubts=[*eval_set.doubts, *venue.doubts])
+            show = self.config.show_samples
+            evaluation = evaluate(sessions, eval_set, self.criteria, show, self.progress)
             del sessions
-        if self.target.needs_vnni and runtime.without_saturation() is not runtime:
-            result.warnings.append(
+        if venue.is_onnx_runtime and venue.simulator(label) != venue.reference(label):
+            warnings.append(
                 "This CPU has no VNNI, and would run the model wrongly. Any error shown is that on "
                 "a CPU with VNNI. For a model that is right everywhere, use --target ort-cpu."
             )
+        layers = describe_layers(other.model, kernels)
+        if kernels is None:
+            return Check(evaluation, {}, layers, warnings, info)
+        result = Check(evaluation, kernels.counts, layers, [*warnings, *kernels.warnings], info)
+        if venue.untimed is None:
+            sessions_to_time = [reference, kernels.session]
+            del kernels
+            self._time(result, venue, sessions_to_time, other)
+        return result
+
+    def _time(self, result: Check, venue: Venue, sessions: list[Session], other: Source) -> None:
+        source, evaluation = self.source, result.evaluation
         try:
             batches = evaluation.kept or list(random_batches(source.model, 2, self.config))
-            speed = measure_speed(reference, kernels.session, batches)
-            if steps := decoding_steps(source.model, reference, batches):
+            steps = decoding_steps(source.model, sessions[0], batches)
+            if not venue.is_onnx_runtime and (runtime := venue.runtime(source.path)):
+                sessions[0] = runtime.open(source.model)
+            speed = measure_speed(sessions[0], sessions[1], batches)
+            if steps:
                 evaluation.measured = replace(evaluation.measured, prompt_speed=speed)
-                speed, batches = measure_speed(reference, kernels.session, steps), steps
+                speed, batches = measure_speed(sessions[0], sessions[1], steps), steps
         except InputError as error:
-            result.warnings.append(f"Speed was not measured: random inputs did not run. {error}")
-            speed = None
-        del kernels  # make room for the sessions that explain the speed
-        if speed and self.prepared and self.target.measured:
-            self._explain(speed, reference, written.model, batches)
-        evaluation.measured = replace(evaluation.measured, speed=speed, size=size)
-        return result
+            cause = "" if isinstance(error, TargetError) else " Random inputs did not run."
+            result.warnings.append(f"Speed was not measured.{cause} {error}")
+            return
+        sessions.pop()  # make room for the sessions that explain the speed
+        if speed and self.prepared and venue.is_onnx_runtime:
+            self._explain(speed, sessions[0], other.model, batches)
+        evaluation.measured = replace(evaluation.measured, speed=speed)
+
+    def _filler(self) -> list[Batch]:
+        """Only another runtime needs a batch to try, and a model need not accept a random one."""
+        if not self.venue.is_onnx_runtime:
+            with suppress(InputError):
+                batches: list[Batch] = list(random_batches(self.source.model, 1, self.config))
+                self.venue.reference(self.source.path).open(self.source.model).run(batches[0])
+                return batches
+        return []
 
     def _explain(
         self, speed: Speed, reference: Session, written: ir.Model, batches: Sequence[Batch]
     ) -> None:
         """Where a gain came from, or where the time goes if there is none."""
-        runtime = OnnxRuntime(self.source.path, threads=self.config.threads)
+        runtime = self.venue.reference(self.source.path)
         if speed["speedup"] < _CLEAR_GAIN:
             slowest = operator_times(written, runtime, batches[:1])[:_SLOWEST_OPERATORS]
             speed["operators"] = {entry["op"]: entry["share"] for entry in slowest}
@@ -114,6 +141,30 @@ class Checker:
             sessions = [reference, runtime.open(self.prepared)]
             times = time_runs(sessions, batches, 1, _CLEANUP_PAIRS, speed["runs"], _CLEANUP_SECONDS)
             speed["cleanup"] = speedups(times)[1]
+
+
+def _admit(
+    model: Source, label: object, batches: Sequence[Batch], venue: Venue
+) -> tuple[Venue, Kernels | None, RuntimeInfo]:
+    """Have the target's runtime load the model and try a batch, before any data is used up."""
+    kernels = venue.kernels(model.model if len(model.files) > 1 else model.path, label)
+    if kernels and batches and not venue.is_onnx_runtime:
+        kernels.session.run(batches[0])
+    shapes = {
+        name: np.shape(array)
+        for batch in batches[:1]
+        for name, array in batch.items()
+        if not isinstance(array, list)
+    }
+    return venue, kernels, venue.describe([model.model], shapes, label)
+
+
+def venue_of(config: Config, provider: str = "cpu") -> Venue:
+    """A --min-speedup that cannot be measured there is refused now, and not after the work."""
+    venue = Venue(config.target, provider, config.threads, config.float_type == "fp16")
+    if config.min_speedup:
+        venue.require_timing()
+    return venue
 
 
 def same_draws(model: ir.Model, session: Session, runtime: Runtime) -> Session:

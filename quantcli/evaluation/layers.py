@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from quantcli.graph.edit import name_of, producer
-from quantcli.graph.operators import Trait, has, is_integer_kernel, operator_named, operator_of
+from quantcli.graph.operators import Trait, has, operator_named, operator_of
 from quantcli.record import LayerInfo
 from quantcli.runtimes import Kernels
 
@@ -69,7 +69,7 @@ def describe_layers(model: ir.Model, kernels: Kernels | None) -> list[LayerInfo]
         names = map(name_of, weight.path), map(name_of, node.outputs)
         if kernels and (kernel := kernels.of(name_of(node), *names)):
             layer["kernel"] = kernel
-            layer["integer_kernel"] = is_integer_kernel(kernel)
+            layer["integer_kernel"] = kernels.is_integer(kernel)
         layers.append(layer)
     return layers
 
@@ -119,6 +119,8 @@ def _precision(node: ir.Node, weight: Weight) -> tuple[str, str]:
     if dtype.is_floating_point():
         if dtype == ir.DataType.FLOAT16 and weight.passes("Cast"):
             return "fp16", "stored in 16 bits, computed in float"
+        if dtype.bitwidth == 8:
+            return "fp8", "weights are in 8-bit floats"
         name = {"FLOAT": "float32", "DOUBLE": "float64"}.get(dtype.name, dtype.name.lower())
         return name, "not quantized"
     bits = dtype.bitwidth

@@ -71,6 +71,7 @@ class EvalSet:
     random: bool = False
     guessed: bool = False  # its images' preprocessing
     doubts: Sequence[str] = ()  # why a good score on it would not show a good model
+    first: Sequence[Batch] = ()  # to try a runtime on
 
 
 @dataclass

@@ -28,6 +28,10 @@ class Trait(enum.Flag):
     GATES = enum.auto()  # scaling either input scales its output
     BENDS = enum.auto()  # at fixed points, so that no rescaling passes through it
     BY_TOKEN = enum.auto()  # it acts on each value, or on each row of the last axis, alone
+    SIZED_BY_VALUES = enum.auto()  # its inputs' shapes may not settle its outputs'
+    AMPLIFIES = enum.auto()  # its output may be far larger than its input
+    NORMALIZES = enum.auto()  # its output is small, however large its input
+    KEEPS_EPSILON = enum.auto()  # a tiny input may be all that keeps its output from zero
     JOINS_GEMM = enum.auto()  # ONNX Runtime fuses it into the Gemm before it, in float
 
 
@@ -164,6 +168,11 @@ _TRAITS = {
     Trait.BENDS: "HardSigmoid HardSwish",
     Trait.BY_TOKEN: f"Add Cast Div Erf Gelu {CONTRIB}.Gelu Identity LayerNormalization Mul Pow "
     "Reciprocal Relu RMSNormalization Sigmoid Sqrt Sub Tanh",
+    Trait.SIZED_BY_VALUES: "Ceil Compress If Loop NonMaxSuppression NonZero Unique",
+    Trait.AMPLIFIES: "CumSum Exp Pow ReduceL1 ReduceProd ReduceSum ReduceSumSquare",
+    Trait.NORMALIZES: "Div LayerNormalization RMSNormalization Reciprocal Sigmoid Softmax "
+    "Sqrt Tanh",
+    Trait.KEEPS_EPSILON: "Add Clip Expand Max Reshape Sqrt Unsqueeze",
     Trait.JOINS_GEMM: "Elu HardSigmoid LeakyRelu Selu Sigmoid Softplus Softsign Sum Tanh "
     "ThresholdedRelu Transpose",
 }

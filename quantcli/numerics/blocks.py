@@ -36,6 +36,20 @@ def symmetric_grid(weight: Array, block: int) -> Grid:
     return Grid(scale, np.full_like(scale, 128), block, 1, 255)
 
 
+def signed_grid(weight: Array, block: int) -> Grid:
+    """4-bit blocks with no zero point and a positive scale, at the least squared error."""
+    blocks = split_blocks(weight, block)
+    covering = np.maximum(blocks.max(2) / 7, blocks.min(2) / -8)
+    scales = np.array([covering * np.float32(share) for share in _STEP_SHARES])
+    errors = [
+        np.square(np.rint(blocks * reciprocal(s)).clip(-8, 7) * s - blocks).sum(2)
+        for s in scales[:, :, :, None]
+    ]
+    scale = np.take_along_axis(scales, np.argmin(errors, 0)[None], 0)[0]
+    scale = as_half(np.where(scale > 0, scale, scale.max() or 1))
+    return Grid(scale, np.zeros_like(scale), block, -8, 7)
+
+
 def searched_grid(weight: Array, block: int, importance: Array | None) -> Grid:
     """4-bit blocks with the least squared error, each input weighed by its `importance`."""
     blocks = split_blocks(np.ascontiguousarray(weight), block)[0]

@@ -53,6 +53,11 @@ class Format:
     def input_steps(self) -> int:
         return 2**self.input_bits - 1
 
+    @property
+    def is_float(self) -> bool:
+        """Whether its layer computes as the float model's does."""
+        return self.name in ("float32", "fp16")
+
     def higher_precisions(self) -> Iterator["Format"]:
         if self.higher:
             yield self.higher
@@ -89,6 +94,8 @@ class BlockFormat(Format):
     def fit(self, weight: Array, scheme: Scheme, absmax: float, importance: Array | None) -> Grid:
         if self.zero_points:
             return blocks.searched_grid(weight, scheme.block, importance)
+        if self.bits == 4:
+            return blocks.signed_grid(weight, scheme.block)
         grid = blocks.symmetric_grid(weight, scheme.block)
         return replace(grid, scale=blocks.as_half(grid.scale))
 
@@ -122,6 +129,10 @@ INT8_DYNAMIC = ChannelFormat(
 INT8 = ChannelFormat("int8", 8, "integer kernel, with calibrated ranges", INT8_DYNAMIC, "static")
 INT8_BLOCK = BlockFormat("int8-block", 8, _BLOCKS, FLOAT32, scale_bits=0.5)
 INT4 = BlockFormat("int4", 4, _BLOCKS, INT8_BLOCK, scale_bits=0.6, zero_points="integer")
+# As a DequantizeLinear holds it, for runtimes that have no MatMulNBits.
+INT4_SIGNED = BlockFormat("int4", 4, _BLOCKS, INT8_WEIGHTS, scale_bits=0.25)
+FP8 = Format("fp8", 8, "8-bit float kernel, with calibrated ranges", FP16, "static")
+UINT16 = Format("uint16", 16, "an embedding table, looked up in 16-bit integers", FLOAT32)
 Q8_0 = GgmlFormat("q8_0", 8, _BLOCKS, FLOAT32, scale_bits=0.5, definition=blocks.q8_0)
 Q4_0 = GgmlFormat("q4_0", 4, _BLOCKS, Q8_0, scale_bits=0.5, definition=blocks.q4_0)
 Q4_1 = GgmlFormat(
@@ -142,5 +153,7 @@ FORMATS: dict[str, Format] = {
         Q8_0,
         Q4_0,
         Q4_1,
+        FP8,
+        UINT16,
     )
 }

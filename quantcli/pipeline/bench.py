@@ -17,12 +17,15 @@ from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.pipeline.compare import require_same_inputs
 from quantcli.pipeline.libraries import with_custom_ops
+from quantcli.pipeline.shapes import with_shapes_of
 from quantcli.progress import Progress, silent
 from quantcli.record import Benchmark, Report
 from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.write import report_paths, write_reports
+from quantcli.runtimes.openvino import OpenVino
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.profile import operator_times
+from quantcli.runtimes.venues import Venue
 
 _MAX_BATCHES = 16  # they are held in memory, so that reading them is not timed
 _PROFILED_RUNS = 3
@@ -52,6 +55,7 @@ def bench(
         raise InputError("No model to time. Give one or more .onnx files.")
     for source in sources[1:]:
         require_same_inputs(sources[0], source)
+        sources[0] = with_shapes_of(sources[0], source)
     if data is None and not config.names_data:
         config = replace(config, random=_MAX_BATCHES)
     data = config.data if data is None else data
@@ -68,8 +72,23 @@ def bench(
     report["data"] = data_info(stream, 0, min(len(batches), timings[0]["runs"]), "none")
     report["warnings"] += stream.warnings
     report["benchmarks"] = timings
+    add_timing_runtime(report, config)
     write_reports(report, paths)
     return report
+
+
+def timing_runtime(config: Config, label: object) -> OnnxRuntime | OpenVino:
+    if config.target == "openvino" and Venue(config.target).is_at_hand:
+        return OpenVino(label, config.threads)
+    return OnnxRuntime(label, config.provider, config.threads)
+
+
+def add_timing_runtime(report: Report, config: Config) -> None:
+    report["runtime"] = timing_runtime(config, "").info
+    if why := Venue(config.target).untimed:
+        report["warnings"].append(
+            f"These are ONNX Runtime's times, and say nothing of --target {config.target}: {why}."
+        )
 
 
 def time_models(
@@ -82,7 +101,7 @@ def time_models(
 ) -> list[Benchmark]:
     """`feeds` holds each model's form of the same batches."""
     sessions = [
-        OwnFeeds(OnnxRuntime(s.path, config.provider, config.threads).open(s.model), feeds[0], own)
+        OwnFeeds(timing_runtime(config, s.path).open(s.model), feeds[0], own)
         for s, own in zip(sources, feeds, strict=True)
     ]
     limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
@@ -100,6 +119,7 @@ def _benchmark(
     median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
     samples = sum(sample_count(batches[run % len(batches)]) for run in range(len(times)))
     profiled = [batches[run % len(batches)] for run in range(_PROFILED_RUNS)]
+    runtime = timing_runtime(config, source.path)
     return Benchmark(
         model=model_info(source),
         runs=len(times),
@@ -111,7 +131,7 @@ def _benchmark(
         spread=spread(times, len(batches)),
         throughput=1e3 * samples / float(times.sum()),
         speedup=speedup,
-        operators=operator_times(
-            source.model, OnnxRuntime(source.path, config.provider, config.threads), profiled
-        ),
+        operators=runtime.operator_times(source.model, profiled)
+        if isinstance(runtime, OpenVino)
+        else operator_times(source.model, runtime, profiled),
     )

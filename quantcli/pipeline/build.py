@@ -26,11 +26,13 @@ from quantcli.graph.layers import find_layers, shared_weights
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.numerics.formats import FORMATS
+from quantcli.pipeline.compatibility import opsets_for, settle_versions
 from quantcli.pipeline.first_look import first_look
 from quantcli.planning.planner import Planner
-from quantcli.planning.targets import TARGETS
+from quantcli.planning.targets import target_of
 from quantcli.progress import Progress, silent
 from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.venues import Venue
 from quantcli.search.deadline import Deadline
 from quantcli.search.goal import Goal
 from quantcli.search.journal import Journal
@@ -67,8 +69,8 @@ def build(
     started: float | None = None,  # by time.monotonic: when --time-limit began to count
 ) -> Build:
     started = time.monotonic() if started is None else started
-    precisions = config.precision, *(rule.precision for rule in config.rules)
-    static = any(FORMATS[name].static for name in precisions if name)
+    static = any(FORMATS[name].static for name in config.precisions)
+    in_half = config.float_type == "fp16"  # then every tensor's range matters
     saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
     if static and (data is None or probes) and saved is None:
         raise InputError(
@@ -77,7 +79,7 @@ def build(
             "dynamic or --mode weights, which need no data."
         )
     folds = config.effective_mode != "weights" and "folding" not in config.without
-    model = prepare(source, OnnxRuntime(source.path).evaluate, folds)
+    model = prepare(source, OnnxRuntime(source.path).evaluate, folds, opsets_for(config))
     seen = evaluation or data
     criteria = first_look(source, model, seen.first if seen else None, config)
     # An exact format leaves nothing to search for, unless a gate may raise some layers.
@@ -88,9 +90,9 @@ def build(
     data_split = DataSplit(wanted, config.sample_limit * 1e6 / 4 if searches else 0)
     label = "Reading" if searches else "Calibrating"
     batches = () if data is None else progress(data, label, data.stream.total)
-    target, observe = TARGETS[config.target], Observe(source.path, config)
+    target, observe = target_of(config), Observe(source.path, config)
     tensors = saved.tensors if saved else None
-    names = watched_tensors(model, find_layers(model), target.every_operator)
+    names = watched_tensors(model, find_layers(model), target.every_operator or in_half)
     if searches:
         calibration_began = time.monotonic()
         passing, goal = data_split.passing(batches), Goal(config, config, criteria.task)
@@ -109,20 +111,29 @@ def build(
         )
         outcome = Outcome(Recipe(planner, rounder), out_of_time=True)
         if not deadline.passed:
-            runtime = target.runtime(source.path, config.threads)
-            runtime = runtime.without_saturation() if target.needs_vnni else runtime
+            runtime = Venue(config.target, threads=config.threads).simulator(source.path)
             judge = Judge(
                 model, [entry.batch for entry in studied.judged], runtime, criteria, journal
             )
             outcome = Search(config, goal, studied, judge, deadline, not probes).run(outcome.recipe)
         return Build(outcome, model, criteria, data_split, saved, not probes, journal.restored)
-    calibrating, observes = data_split.calibration_batches(batches), static and saved is None
+    calibrating = data_split.calibration_batches(batches)
+    observes = (static or (in_half and data is not None)) and saved is None
     if observes:
         tensors = observe(model, names, calibrating, by_channel=False)
     deque(calibrating, maxlen=0)
     recipe = Recipe(Planner(model, tensors or {}, config))
     outcome = without_samples(recipe, config) if wants_search else Outcome(recipe)
     return Build(outcome, model, criteria, data_split, saved, observes)
+
+
+def finished(
+    recipe: Recipe, source: Source, config: Config, progress: Progress = silent
+) -> ir.Model:
+    """The model to write. A search judges its candidates without these last changes."""
+    model = recipe.build(progress, in_half=config.float_type == "fp16")
+    settle_versions(model, source, config)
+    return model
 
 
 def _saved_statistics(source: Source, path: Path) -> Statistics:

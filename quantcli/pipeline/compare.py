@@ -8,23 +8,20 @@ from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
 from quantcli.data.user_code import function_file
 from quantcli.errors import InputError
-from quantcli.evaluation.check import same_draws
-from quantcli.evaluation.latency import measure_speed
+from quantcli.evaluation.check import Checker, venue_of
 from quantcli.evaluation.layer_errors import layer_errors
-from quantcli.evaluation.layers import describe_layers
-from quantcli.evaluation.measure import EvalSet, Peeked, criteria_of, evaluate, open_labels
-from quantcli.evaluation.steps import decoding_steps
+from quantcli.evaluation.measure import EvalSet, Peeked, criteria_of, open_labels
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.signature import input_ports, output_ports
 from quantcli.pipeline.libraries import with_custom_ops
+from quantcli.pipeline.shapes import with_shapes_of
 from quantcli.progress import Progress, silent
 from quantcli.record import LayerError, LayerInfo, Report, Size, is_float_layer
 from quantcli.report.common import data_info, model_info, new_report
-from quantcli.report.measured import add_measured
+from quantcli.report.measured import add_measured, add_runtime
 from quantcli.report.text import exclude_flag
 from quantcli.report.write import report_paths, write_reports
-from quantcli.runtimes.ort import OnnxRuntime
 
 _SAMPLES_INSIDE = 2  # of each kept batch: every layer's output is in memory at once
 
@@ -41,42 +38,39 @@ def compare(
     """Error, speed and size of `other` against `reference`. A missed gate clears "passed"."""
     config = config or Config()
     paths = report_paths(config, None, "compare")
+    venue = venue_of(config, config.provider)
     first, second = load_model(reference), load_model(other)
     require_same_inputs(first, second)
     _require_same_outputs(first, second)
+    first = with_shapes_of(first, second)
     data = (config.eval_data or config.data) if data is None else data
     stream = open_batches(data, first.model, config, first.path)
     check_outputs(paths, [*first.files, *second.files, *stream.files, *measuring_inputs(config)])
 
-    runtime = OnnxRuntime(second.path, config.provider, config.threads)
-    kernels, peeked = runtime.kernels(second.model), Peeked(stream)
-    reference_runtime = replace(runtime, label=first.path)
-    timed = reference_runtime.open(first.model), kernels.session
-    sessions = (
-        same_draws(first.model, timed[0], reference_runtime),
-        same_draws(second.model, timed[1], runtime),
-    )
-    outputs = [timed[0].run(batch) for batch in peeked.first]
+    peeked, runtime = Peeked(stream), venue.reference(first.path)
+    outputs = list(map(runtime.open(first.model).run, peeked.first))
     criteria = criteria_of(first, peeked.first, outputs, config)
     eval_set = EvalSet(
-        peeked.with_origins(), stream.total, open_labels(config), stream.random, stream.guessed
+        peeked.with_origins(),
+        stream.total,
+        open_labels(config),
+        stream.random,
+        stream.guessed,
+        first=peeked.first,
     )
-    evaluation = evaluate(sessions, eval_set, criteria, config.show_samples, progress)
-    kept, size = evaluation.kept, Size(reference_bytes=first.bytes, bytes=second.bytes)
+    checker = Checker(first, None, criteria, venue, config, progress)
+    checked = checker.measure(second, eval_set, second.path)
+    evaluation, size = checked.evaluation, Size(reference_bytes=first.bytes, bytes=second.bytes)
 
     report = new_report("compare", config)
     report["model"], report["other"] = model_info(first), model_info(second)
     report["data"] = data_info(stream, 0, evaluation.batches, "data")
-    report["warnings"] += [*stream.warnings, *evaluation.warnings]
-    measured = replace(evaluation.measured, speed=measure_speed(*timed, kept), size=size)
-    if steps := decoding_steps(first.model, timed[0], kept):
-        step_speed = measure_speed(*timed, steps)
-        measured = replace(measured, prompt_speed=measured.speed, speed=step_speed)
-    add_measured(report, measured, config)
-    report["kernels"] = kernels.counts
-    report["layers"] = describe_layers(second.model, kernels)
+    report["warnings"] += [*stream.warnings, *evaluation.warnings, *checked.warnings]
+    add_measured(report, replace(evaluation.measured, size=size), config)
+    add_runtime(report, checked)
+    report["layers"] = checked.layers
 
-    del timed, sessions, kernels, outputs  # make room for the pair that looks inside
+    kept, runtime = evaluation.kept, venue.simulator(second.path)
     small = progress([_shortened(batch, first) for batch in kept], "Tracing error", len(kept))
     try:
         report["layer_errors"] = layer_errors(first, second, small, runtime)

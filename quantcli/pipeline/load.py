@@ -15,7 +15,7 @@ from quantcli.evaluation.measure import Peeked
 from quantcli.files import PathLike
 from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
-from quantcli.pipeline.build import build
+from quantcli.pipeline.build import build, finished
 from quantcli.pipeline.quantize import input_files, open_data
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.custom_ops import current_libraries, custom_ops, register
@@ -43,7 +43,13 @@ def load(
     def start(model: ir.Model | Path) -> ort.InferenceSession:
         return open_runtime(model, str(path), options, config.provider)
 
-    if not (config.mode or config.weights or config.calibration or config.names_data):
+    if not (
+        config.mode
+        or config.weights
+        or config.calibration
+        or config.names_data
+        or config.only_converts
+    ):
         if config.rules or config.include or config.exclude:
             raise InputError(
                 f"{path}: the config chooses layers but no format. Set `weights` or `mode`."
@@ -67,7 +73,8 @@ def _convert(path: Path, config: Config) -> ir.Model:
     source = load_model(path)
     with custom_ops(config.custom_ops):
         stream = open_data(source, None, config)
-        return build(source, Peeked(stream) if stream else None, config).outcome.recipe.build()
+        built = build(source, Peeked(stream) if stream else None, config)
+        return finished(built.outcome.recipe, source, config)
 
 
 def _key(path: Path, config: Config) -> str:

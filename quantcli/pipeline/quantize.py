@@ -11,7 +11,7 @@ from quantcli.data.conform import listed
 from quantcli.data.probes import probe_batches
 from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
-from quantcli.evaluation.check import Checker
+from quantcli.evaluation.check import Checker, venue_of
 from quantcli.evaluation.gates import Measured, check_gates
 from quantcli.evaluation.measure import EvalSet, Peeked, open_labels
 from quantcli.evaluation.views import ShownSample
@@ -22,11 +22,11 @@ from quantcli.graph.prepare.defaults import frozen_inputs
 from quantcli.graph.save import save_model
 from quantcli.graph.storage import scratch_folder
 from quantcli.numerics.formats import FLOAT32
-from quantcli.pipeline.build import Build, build
+from quantcli.pipeline.build import Build, build, finished
 from quantcli.pipeline.compare import measuring_inputs
 from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.planning.targets import TARGETS
+from quantcli.pipeline.shapes import with_shapes
 from quantcli.progress import Progress, silent
 from quantcli.record import DataInfo, EvaluationSource, Report
 from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
@@ -77,7 +77,10 @@ def quantize_graph(
     """Write the model. The reports, at `paths`, are left to the caller."""
     started = time.monotonic()
     require_provider(config.provider)
+    venue = venue_of(config)
     source = load_model(model)
+    has_data = data is not None or bool(config.data or config.loader)
+    source, config = with_shapes(source, config, has_data or config.target == "qnn")
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
     streams = [opened for opened in (stream, evaluation) if opened]
     check_outputs([output, checkpoint, *paths], input_files(source.files, streams, config))
@@ -100,10 +103,10 @@ def quantize_graph(
         started,
     )
     require_finite_ranges(built.outcome.recipe, source.path)
-    quantized = built.outcome.recipe.build(progress)
+    quantized = finished(built.outcome.recipe, source, config, progress)
     eval_set, origin = _eval_set(built, fitting, held_out, bool(probes), config)
     prepared = built.prepared if source.bytes <= MOST_BYTES_TO_OPEN_TWICE else None
-    checker = Checker(source, prepared, built.criteria, TARGETS[config.target], config, progress)
+    checker = Checker(source, prepared, built.criteria, venue, config, progress)
     with scratch_folder() as folder:
         save_model(quantized, folder / output.name)
         checked = checker.check(folder / output.name, eval_set)
@@ -183,7 +186,11 @@ def _eval_set(
     if held_out is not None:
         stream, labels = held_out.stream, open_labels(replace(config, limit=None))
         return EvalSet(
-            held_out.with_origins(), stream.total, labels, guessed=stream.guessed
+            held_out.with_origins(),
+            stream.total,
+            labels,
+            guessed=stream.guessed,
+            first=held_out.first,
         ), "eval-data"
     entries = built.data_split.set_aside or built.data_split.kept
     if fitting is None or not entries:
@@ -194,7 +201,9 @@ def _eval_set(
     doubts += ["the same batches calibrated it"] * (origin == "calibration")
     batches = ((entry.batch.load(), fitting.origins[entry.number]) for entry in entries)
     stream = fitting.stream
-    return EvalSet(batches, len(entries), None, stream.random, stream.guessed, doubts), origin
+    return EvalSet(
+        batches, len(entries), None, stream.random, stream.guessed, doubts, fitting.first
+    ), origin
 
 
 def _describe_data(

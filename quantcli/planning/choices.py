@@ -16,9 +16,11 @@ from quantcli.numerics.formats import (
     FORMATS,
     FP16,
     INT4,
+    INT4_SIGNED,
     INT8_BLOCK,
     INT8_DYNAMIC,
     INT8_WEIGHTS,
+    UINT16,
     Format,
     GgmlFormat,
 )
@@ -67,10 +69,7 @@ def first_choice(layer: Layer, config: QuantizationSettings, target: Target, tie
     rule = next((rule for rule in rules if rule.precision), None)
     wanted = FORMATS[rule.precision if rule and rule.precision else config.precision]
     granularity = next((rule.granularity for rule in rules if rule.granularity), None)
-    allowed = layer.convolves or target.per_channel_linear
-    start = Choice(
-        wanted, "full", allowed and granularity != "tensor", config.block_size, reason=""
-    )
+    start = Choice(wanted, "full", granularity != "tensor", config.block_size, reason="")
     if rule:
         choice = at_precision(start, layer, wanted, target, f"set by the rule {rule.pattern!r}")
         return replace(choice, pinned=True)
@@ -85,6 +84,9 @@ def at_precision(
     choice: Choice, layer: Layer, format: Format, target: Target, reason: str | None = None
 ) -> Choice:
     """`choice` moved to `format`, or to the nearest one that the layer has a kernel for."""
+    format = target.substitutes.get(format, format)
+    if fallback := target.fallback(layer, format):
+        format, reason = fallback
     if format is FP16 and layer.absmax > _HALF_MAX:
         return left_alone("its weight is too large for float16")
     if layer.kind == "table" and format.ranges:
@@ -98,12 +100,17 @@ def at_precision(
         reason = f"no fast {format.name} kernel for {form}{layer.node.op_type}: stored in 8 bits"
         format = INT8_WEIGHTS
     block = GGML_BLOCK if isinstance(format, GgmlFormat) else choice.block
+    block = min(max(block, target.blocks[0]), target.blocks[1])
+    if format is INT4_SIGNED and layer.fan_in % block:
+        block = target.blocks[0]
     limit = target.limit(layer) if format.ranges else "full"
     reason = reason or format.description.format(block=block)
     return replace(choice, format=format, reason=reason, limit=limit, block=block)
 
 
 def has_kernel(layer: Layer, format: Format) -> bool:
+    if format is UINT16:
+        return layer.kind == "table"
     if format.blocked:
         return layer.kind in ("linear", "table")
     if layer.kind == "lstm" and format is INT8_DYNAMIC:

@@ -23,13 +23,22 @@ from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.operators import operator_of
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
-from quantcli.numerics.formats import FLOAT32, INT8_TOKEN, INT8_WEIGHTS, Q8_0, ChannelFormat, Format
+from quantcli.numerics.formats import (
+    FLOAT32,
+    INT8_TOKEN,
+    INT8_WEIGHTS,
+    Q8_0,
+    UINT16,
+    ChannelFormat,
+    Format,
+)
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
 from quantcli.planning.placement import neighbourhood, place
 from quantcli.planning.plan import Choice, Plan, Wiring
 from quantcli.planning.scales import Scales
-from quantcli.planning.targets import TARGETS
+from quantcli.planning.targets import target_of
+from quantcli.runtimes.ort.releases import EIGHT_BIT_BLOCKS_IN_FLOAT
 
 _DOES_NOT_PAY = "an integer kernel would not pay for its conversions: stored in 8 bits"
 _PARTNER = "the LSTM's other weight is not on an integer kernel: stored in 8 bits"
@@ -46,7 +55,7 @@ class Planner:
         self._lossy = lossy or config.placement == "all"
         statistics = _with_stand_ins(model, statistics)
         self.model, self.statistics, self._config = model, statistics, config
-        self.target = TARGETS[config.target]
+        self.target = target_of(config)
         self.layers = find_layers(model)
         self.scales = Scales(model, self.layers, statistics, config, self.target)
         self.costs = Costs(statistics)
@@ -81,6 +90,7 @@ class Planner:
                     choices[layer.key], layer, INT8_WEIGHTS, _DOES_NOT_PAY
                 )
         self._match_sharers(choices)
+        nodes |= {x.node for x in self.layers if choices[x.key].format is UINT16}
         wiring = Wiring()
         if nodes:
             ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
@@ -141,7 +151,10 @@ class Planner:
         choice = first_choice(layer, self._config, self.target, tied)
         if exact and choice.format is not FLOAT32:
             return left_alone("its result decides a shape, and must stay exact")
-        if choice.format is Q8_0 and not has_cache(input_ports(self.model)):
+        in_float = (
+            self._config.oldest_release or EIGHT_BIT_BLOCKS_IN_FLOAT
+        ) >= EIGHT_BIT_BLOCKS_IN_FLOAT
+        if choice.format is Q8_0 and in_float and not has_cache(input_ports(self.model)):
             # Rounding the input would cause most of the error, and saves little on long inputs.
             return replace(choice, rounds_input=False)
         if not choice.format.static:

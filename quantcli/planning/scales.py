@@ -13,7 +13,7 @@ from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import Method, QuantizationSettings
 from quantcli.graph.edit import all_values, is_constant, name_of, producer, scalar
 from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
-from quantcli.graph.layers import Layer
+from quantcli.graph.layers import Layer, layers_of
 from quantcli.numerics.affine import UNBOUNDED, Affine, Range, asymmetric
 from quantcli.planning.choices import matches
 from quantcli.planning.plan import Scale, Wiring
@@ -81,6 +81,14 @@ class Scales:
         inside = (clamp_bounds(maker) if maker and absorbs else None) or UNBOUNDED
         if maker is not None and maker.op_type in self._target.fixed:
             return Scale(self._target.fixed[maker.op_type], "fixed by the target")
+        if (
+            maker is not None
+            and (table := next((x for x in layers_of(maker) if x.kind == "table"), None))
+            and (name_of(maker), 0) in wiring.reads
+        ):
+            weight = table.tensor.numpy()
+            span = float(weight.min()), float(weight.max())
+            return Scale(self._target.affine(span, UNBOUNDED), "its table's")
         is_gate = self._target.tunes_kernels and producer(value, "HardSigmoid") is not None
         if is_gate and not any(map(self.is_set_by_rule, names)):
             span, method = (0.0, 1.0), "fixed by its operator"

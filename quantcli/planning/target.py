@@ -6,15 +6,12 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from quantcli.config.parts import PORTABLE_PRECISIONS
 from quantcli.graph.edit import Editor
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine, Range
 from quantcli.numerics.formats import Format
 from quantcli.numerics.grid import Limit
 from quantcli.planning.plan import Wiring
-from quantcli.runtimes import Runtime
-from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.barriers import protect_floats
 
 # From the model, the nodes that run on integers, and a test of whether a tensor has a range.
@@ -26,27 +23,26 @@ class Target:
     wire: Wire
     affine: Callable[[Range, Range], Affine]  # from a range, and the bounds to stay inside
     limit: Callable[[Layer], Limit] = lambda layer: "full"
-    formats: Collection[str] = PORTABLE_PRECISIONS
+    formats: Collection[str] = ()
+    # A format that the runtime lacks, and the one that it gets instead.
+    substitutes: Mapping[Format, Format] = field(default_factory=dict)
+    # The format that a layer gets where the runtime has no kernel for it in this one, and why.
+    fallback: Callable[[Layer, Format], tuple[Format, str] | None] = lambda layer, format: None
+    blocks: tuple[int, int] = (16, 256)  # the least and the greatest size
     # Keeps the runtime's own rewrites from undoing or overdoing the plan.
     protect: Callable[[Editor, Iterable[tuple[Layer, Format]]], None] = protect_floats
     integer_bias: Callable[[ir.Model, Layer], bool] = lambda model, layer: False
     keeps_gelu: Callable[[ir.Node], bool] = lambda node: False  # or else it is spelled out
     objections: Callable[[ir.Model], list[str]] = lambda model: []
-    measured: bool = False  # the check runs in this very runtime, so its speed and kernels count
-    needs_vnni: bool = False
+    half_kernels: bool = True  # its Q, DQ and quantized layers take float16
     has_costs: bool = False  # `costs.py` prices its kernels
     tunes_kernels: bool = False  # the forms in `emission/tuning` are faster on it
     quantizes_outputs: bool = False  # a convolution runs on integers only with a Q after it
     folds_constants: bool = False  # at load, so that a weight behind Cast and Mul costs no time
     shares_constants: bool = False  # a subgraph's DQ may read the main graph's constants
     always_bias: bool = False  # a convolution without one gets one that is too small to matter
-    per_channel_linear: bool = True
     transposes_integers: bool = True  # if not, a tied weight is transposed after its DQ
     unsigned_after: tuple[str, ...] = ()  # operators whose output is uint8, whatever its sign
     every_operator: bool = False  # it quantizes more than layers
     wide_activations: bool = False  # 16 bits, so that clipping gains nothing
     fixed: Mapping[str, Affine] = field(default_factory=dict)  # operator: its output's scale
-
-    def runtime(self, label: object, threads: int | None) -> Runtime:
-        """Where its models are judged: on the CPU, whatever ran the calibration."""
-        return OnnxRuntime(label, threads=threads)

@@ -48,8 +48,10 @@ def wire_everything(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRan
         uses = _activation_uses(node) if weighted else _float_uses(node)
         inputs = [value for _, index in uses if (value := node.inputs[index]) is not None]
         ready = all(v in known or has_range(v) or _is_quantizable_constant(v) for v in inputs)
-        if weighted and operator.layer == "table" and has_range(node.outputs[0]):
+        if weighted and operator.layer == "table" and node in chosen:
+            known.add(node.outputs[0])
             writers.append(node)
+            reads.append((node, 0))
         elif node in exact or node in absorbed or (weighted and node not in chosen):
             continue
         elif ready and inputs and operator.integer == "moves" and not is_constant(inputs[0]):

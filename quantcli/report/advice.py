@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from quantcli.config.parts import QuantizationSettings
+from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings
 from quantcli.numerics.formats import FORMATS, Q8_0
 from quantcli.record import FrontierPoint, Report, Speed, is_float_layer
 from quantcli.report import text
@@ -18,22 +18,24 @@ _MUCH_SMALLER, _WORTH_SAYING = 1.5, 1.1
 
 
 def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:
-    layers, measured = report["layers"], outcome.recipe.planner.target.measured
-    if all(is_float_layer(layer) for layer in layers):
+    layers = report["layers"]
+    if all(is_float_layer(layer) for layer in layers) and config.float_type == "fp32":
         why = "The report gives each layer's reason." if layers else "It has no float weights."
         yield f"Nothing in the model was quantized. {why}"
     speed = report.get("speed")
-    if speed and speed["speedup"] < _FASTER and measured:
+    if speed and speed["speedup"] < _FASTER:
         slower = speed["speedup"] < _SLOWER
         change = f"{1 / speed['speedup']:.2f}x slower" if slower else "no faster"
-        yield f"The model measured {change} than float here: {_why_no_gain(report, speed)}."
+        why = _why_no_gain(report, speed)
+        why = "a CPU computes float16 in float32" if config.float_type == "fp16" else why
+        yield f"The model measured {change} than float here: {why}."
     if outcome.out_of_time:
         yield (
             "--time-limit stopped the search. This is the best model that it had found. Less data, "
             "with --limit, leaves more time to search."
         )
-    if not measured:
-        yield f"Error and speed were measured in ONNX Runtime on the CPU, not on {config.target}."
+    if config.float_type == "fp16" and not outcome.recipe.planner.statistics:
+        yield "With no data, a tensor that overflows float16 cannot be found. Give --data."
     if config.calibration and outcome.lacked_samples:
         yield (
             "Saved statistics hold no samples, so the accuracy guard and the rounding steps were "
@@ -81,7 +83,7 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
         )
     if too_costly and (outcome.recipe.moves or config.exclude or config.include or config.rules):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
-    if speed and speed["speedup"] < _SLOWER and outcome.recipe.planner.target.measured:
+    if speed and speed["speedup"] < _SLOWER and config.target in ONNX_RUNTIME_TARGETS:
         if FORMATS[config.precision] is Q8_0:
             yield "Without a key/value cache, q8_0 computes in float. --weights int8 is faster."
         elif config.effective_mode == "weights":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from quantcli.config.parts import GateSettings
+from quantcli.evaluation.check import Check
 from quantcli.evaluation.gates import Measured, check_gates
 from quantcli.record import Report, TaskInfo
 from quantcli.report import text
@@ -22,6 +23,12 @@ def add_measured(report: Report, measured: Measured, config: GateSettings) -> No
     report["passed"] = all(gate["passed"] for gate in report["gates"])
     report["warnings"] += _warnings(measured, measured.task)
     report["advice"] = list(_more_samples(measured.task))
+
+
+def add_runtime(report: Report, checked: Check) -> None:
+    report["kernels"] = checked.kernels
+    if checked.runtime:
+        report["runtime"] = checked.runtime
 
 
 def _warnings(measured: Measured, task: TaskInfo) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The parts of the report that only `quantize` has."""
 
 from quantcli.config import Config
-from quantcli.config.parts import QuantizationSettings
+from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.layers import describe_layers
 from quantcli.planning.audit import kernel_warnings
@@ -9,7 +9,7 @@ from quantcli.planning.choices import unmatched_patterns
 from quantcli.record import Report, is_float_layer
 from quantcli.report import advice
 from quantcli.report.describe import describe_layer, describe_scaled_tensors, unseen_warnings
-from quantcli.report.measured import add_measured
+from quantcli.report.measured import add_measured, add_runtime
 from quantcli.search.search import Outcome
 
 
@@ -42,7 +42,7 @@ def add_plan(
         if layer["name"] not in planned and not is_float_layer(layer)
     ]
     report["warnings"] += unmatched_patterns(planner.layers, config)
-    if planner.target.measured:
+    if config.target in ONNX_RUNTIME_TARGETS and config.float_type == "fp32":
         kernels = {name: layer["kernel"] for name, layer in running.items()}
         report["warnings"] += kernel_warnings(recipe.plan, planner.layers, kernels)
     report["warnings"] += planner.target.objections(planner.model)
@@ -52,7 +52,7 @@ def add_plan(
 
 def add_check(report: Report, outcome: Outcome, checked: Check, config: Config) -> None:
     add_measured(report, checked.evaluation.measured, config)
-    report["kernels"] = checked.kernels
+    add_runtime(report, checked)
     report["warnings"] += [
         *checked.evaluation.warnings,
         *checked.warnings,

@@ -5,7 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quantcli.record import DataInfo, Gate, LayerInfo, Quality, Report, Speed, is_float_layer
+from quantcli.record import (
+    DataInfo,
+    Gate,
+    LayerInfo,
+    Quality,
+    Report,
+    RuntimeInfo,
+    Speed,
+    is_float_layer,
+)
 from quantcli.report import text
 
 _RANDOM_RANGES = (
@@ -121,6 +130,8 @@ def figures(report: Report) -> list[Figure]:
         odd = sum(bool(tensor["non_finite"]) for tensor in tensors)
         detail = f"{odd:,} with NaN or infinite values" if odd else "all finite"
         found.append(Figure("Tensors", f"{len(tensors):,}", detail))
+    if "runtime" in report:
+        found.append(_runtime(report["runtime"]))
     if "data" in report:
         found += _data(report["data"])
     return found
@@ -214,6 +225,15 @@ def _layers(layers: list[LayerInfo]) -> Figure:
         integer = sum(layer.get("integer_kernel", False) for layer in layers)
         detail += f"; {integer} on integer kernels"
     return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", detail)
+
+
+def _runtime(runtime: RuntimeInfo) -> Figure:
+    facts = [f"version {runtime['version']} gave these figures"]
+    if "engine" in runtime:
+        facts.append(f"{runtime['engine']} built an engine")
+    if "needs" in runtime and runtime["name"] == "onnxruntime":
+        facts.append(f"the model needs {runtime['needs']} or later")
+    return Figure("Runtime", runtime["name"], "; ".join(facts))
 
 
 def _data(data: DataInfo) -> Iterator[Figure]:

@@ -124,7 +124,7 @@ def skipped(report: Report) -> Table:
 
 
 def kernels(report: Report) -> Table:
-    note = "What ONNX Runtime really runs, after its own fusions."
+    note = "What the runtime really runs, after its own fusions."
     return _counts("Kernels", report.get("kernels", {}), note)
 
 

@@ -83,7 +83,7 @@ class Moves:
             sum(max(m.time, 0) for m in taken.values()),
             sum(m.bytes for m in taken.values()),
         )
-        quantized = len(self._options) - sum(not m.choice.format.integer for m in taken.values())
+        quantized = len(self._options) - sum(m.choice.format.is_float for m in taken.values())
         layers, heap = list(self._options), list[tuple[float, int, int, Move | None]]()
 
         def offer(index: int) -> None:
@@ -100,8 +100,8 @@ class Moves:
             move = self._options[layers[index]][rank]
             new_time = time + max(move.time, 0) - (max(before.time, 0) if before else 0)
             new_size = size + move.bytes - (before.bytes if before else 0)
-            was_quantized = before is None or before.choice.format.integer
-            to_float = was_quantized and not move.choice.format.integer
+            was_quantized = before is None or not before.choice.format.is_float
+            to_float = was_quantized and move.choice.format.is_float
             fits = new_time <= most_time and new_size <= most_bytes and quantized > to_float
             if taken.get(move.layer) is before and fits:
                 time, size, quantized, taken[move.layer] = (

@@ -33,7 +33,7 @@ class LocalNoise:
 
     def at(self, choice: Choice) -> float:
         format, weight = choice.format, self.weight
-        if not format.integer:
+        if format.is_float:
             return _HALF_PRECISION if format is FP16 else 0
         weight *= _FOUR_MORE_BITS ** ((format.bits - self.choice.format.bits) / 4)
         weight *= _BIT_OF_HEADROOM if choice.limit != self.choice.limit else 1

@@ -26,7 +26,10 @@ class Recipe:
     def plan(self) -> Plan:
         return self.planner.plan(self.moves, self.clips)
 
-    def build(self, progress: Progress = silent, label: str = "Quantizing") -> ir.Model:
+    def build(
+        self, progress: Progress = silent, label: str = "Quantizing", in_half: bool = False
+    ) -> ir.Model:
         planner = self.planner
         layers = progress(planner.layers, label, len(planner.layers))
-        return emit(planner.model.clone(), layers, self.plan, self.rounder, planner.target)
+        ranges = planner.statistics if in_half else None
+        return emit(planner.model.clone(), layers, self.plan, self.rounder, planner.target, ranges)

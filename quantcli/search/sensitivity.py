@@ -95,7 +95,7 @@ class SensitivityAnalyzer:
         """How far a layer's noise reaches the outputs is taken not to depend on its format."""
         noise = self._noise[layer]
         now = noise.at(noise.choice)
-        return self.losses[layer] * (noise.at(choice) / now if now else choice.format.integer)
+        return self.losses[layer] * (noise.at(choice) / now if now else not choice.format.is_float)
 
     def sqnr(self, layer: Layer) -> float | None:
         """The outputs', if the layer was probed alone."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from quantcli.algorithms.rounder import Rounded
-from quantcli.config.parts import GGML_NAMES, ONNX_RUNTIME_TARGETS, Precision
+from quantcli.config.parts import GGML_NAMES, Precision
 from quantcli.numerics.formats import FORMATS, INT4, INT8, GgmlFormat, Scheme
 from quantcli.planning.targets import TARGETS
 
@@ -56,7 +56,7 @@ def test_widening_raises_only_the_scales_that_are_too_small():
 def test_every_precision_has_a_format_that_the_settings_describe_rightly():
     assert set(FORMATS) == set(get_args(Precision))
     assert {name for name, f in FORMATS.items() if isinstance(f, GgmlFormat)} == set(GGML_NAMES)
-    assert {name for name, t in TARGETS.items() if "int4" in t.formats} == set(ONNX_RUNTIME_TARGETS)
+    assert {name for target in TARGETS.values() for name in target.formats} == set(FORMATS)
 
 
 @pytest.mark.parametrize(

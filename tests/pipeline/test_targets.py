@@ -180,7 +180,7 @@ def test_qnn_gets_16_bits_around_every_operator(effort):
 
 def test_qnn_constants_have_the_types_that_its_kernels_take():
     model = Wired("qnn")
-    assert model.read(model.node("dense"), 1)[0].shape == ()
+    assert model.read(model.node("dense"), 1)[0].shape == (8,)
     assert model.read(model.node("stem"), 1)[0].shape == (8,)
     for node in map(model.node, ["stem", "norm"]):
         (step, _), (weight_step, zero), (bias_step, *_) = (model.read(node, i) for i in range(3))

@@ -25,7 +25,7 @@ MODELS = {
 @pytest.mark.parametrize("fault", MODELS)
 def test_a_layer_on_another_kernel_than_planned_is_named(fault, barriers, monkeypatch):
     recipes, (text, exclude), write = [], MODELS[fault], Recipe.build
-    monkeypatch.setattr(Recipe, "build", lambda r, *rest: recipes.append(r) or write(r, *rest))
+    monkeypatch.setattr(Recipe, "build", lambda r, *a, **k: recipes.append(r) or write(r, *a, **k))
     if not barriers:
         monkeypatch.setitem(
             TARGETS, "ort-cpu", replace(TARGETS["ort-cpu"], protect=lambda *_: None)

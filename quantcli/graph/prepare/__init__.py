@@ -1,5 +1,8 @@
 """Make any exporter's graph plain. A name that survives keeps its meaning."""
 
+import sys
+from typing import NamedTuple
+
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
 
@@ -11,7 +14,7 @@ from quantcli.graph.prepare.defaults import settle_defaults
 from quantcli.graph.prepare.gemm import simplify_gemms
 from quantcli.graph.prepare.half import widen_half
 from quantcli.graph.prepare.names import name_everything
-from quantcli.graph.prepare.opset import check_attributes, raise_opset
+from quantcli.graph.prepare.opset import check_attributes, opset_of, raise_opset, set_opset
 from quantcli.graph.prepare.padding import fold_pads
 from quantcli.graph.prepare.patterns import recognise_patterns
 from quantcli.graph.prepare.picking import pick_tokens_early
@@ -22,7 +25,15 @@ from quantcli.graph.prepare.shapes import infer_shapes
 from quantcli.graph.prepare.stacks import flatten_stacks
 
 
-def normalize(source: Source) -> ir.Model:
+class Opsets(NamedTuple):
+    """The opsets that the written model may have."""
+
+    least: int = 0
+    most: int = sys.maxsize
+    why: str = ""  # the flag that limits them
+
+
+def normalize(source: Source, opsets: Opsets | None = None) -> ir.Model:
     """A sorted, named and typed copy with no functions, which keeps every source tensor."""
     model = source.model
     try:
@@ -39,15 +50,20 @@ def normalize(source: Source) -> ir.Model:
     settle_defaults(model)
     model.ir_version = max(model.ir_version, 8)
     model = raise_opset(model, source.path)
+    if opsets and not opsets.least <= opset_of(model) <= opsets.most:
+        version = min(max(opset_of(model), opsets.least), opsets.most)
+        model = set_opset(model, source.path, version, opsets.why)
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     name_everything(model)
     infer_shapes(model)
     return model
 
 
-def prepare(source: Source, evaluate: Evaluate, fold: bool = True) -> ir.Model:
+def prepare(
+    source: Source, evaluate: Evaluate, fold: bool = True, opsets: Opsets | None = None
+) -> ir.Model:
     """The graph that gets quantized. Without `fold`, every weight keeps its source values."""
-    model = normalize(source)
+    model = normalize(source, opsets)
     widen_half(model)
     remove_identities(model)
     spell_out_axes(model)

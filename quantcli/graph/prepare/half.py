@@ -17,13 +17,14 @@ def half_source(weight: ir.Value) -> ir.TensorProtocol | None:
     return weight.meta.get(_SOURCE_TENSOR)
 
 
-def widen_half(model: ir.Model) -> None:
+def widen_half(model: ir.Model) -> bool:
+    """Whether it changed the model."""
     halves = [value for value in all_values(model) if value.dtype == _HALF]
     if not any(is_constant(value) and not is_optional_input(value) for value in halves):
-        return
+        return False
     ports = [v for v in (*model.graph.inputs, *model.graph.outputs) if v.dtype == _HALF]
     if any(not isinstance(port.type, ir.TensorType) for port in ports):
-        return  # a sequence cannot be cast
+        return False  # a sequence cannot be cast
     defaults = {value: value.const_value for value in model.graph.inputs}
     for value in halves:
         if value.const_value is not None and value not in defaults:
@@ -47,6 +48,7 @@ def widen_half(model: ir.Model) -> None:
             _cast_input(editor, port)
         else:
             _cast_output(editor, port)
+    return True
 
 
 def _cast_input(editor: Editor, port: ir.Value) -> None:

@@ -50,6 +50,16 @@ def raise_opset(model: ir.Model, path: Path) -> ir.Model:
     ) from failure
 
 
+def set_opset(model: ir.Model, path: Path, version: int, why: str) -> ir.Model:
+    try:
+        return _convert(model, version)
+    except Exception as error:  # the converter's errors share no base class
+        raise InputError(
+            f"{path}: cannot convert opset {opset_of(model)} to {version}, for {why} "
+            f"({first_line(error)}). Export it again with opset {version}."
+        ) from error
+
+
 def _convert(model: ir.Model, version: int) -> ir.Model:
     proto, tensors = to_proto(model)
     # Exporters' shape notes are often wrong, and the converter stops at the first that is.

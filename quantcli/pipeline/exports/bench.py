@@ -60,6 +60,7 @@ def bench(
         timings = one_file.time_models(graphs, feeds, config, runs, warmup, progress)
         for timing, export in zip(timings, exports, strict=True):
             report["benchmarks"].append({**timing, "model": export.info, "phase": phase})
+    one_file.add_timing_runtime(report, config)
     write_reports(report, paths)
     return report
 

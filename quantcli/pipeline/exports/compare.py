@@ -1,10 +1,11 @@
 """Judge one export against another, whoever made them."""
 
-from pathlib import Path
+from functools import partial
 
 from quantcli.config import Config
 from quantcli.data.stream import Data
-from quantcli.evaluation.measure import EvalSet, open_labels
+from quantcli.evaluation.check import venue_of
+from quantcli.evaluation.measure import open_labels
 from quantcli.files import PathLike, check_outputs
 from quantcli.pipeline import compare as one_file
 from quantcli.pipeline.exports.decoding import Decoding
@@ -16,9 +17,8 @@ from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
 from quantcli.record import Report
 from quantcli.report.common import data_info, new_report
-from quantcli.report.measured import add_measured
+from quantcli.report.measured import add_measured, add_runtime
 from quantcli.report.write import report_paths, write_reports
-from quantcli.runtimes.ort import OnnxRuntime
 
 
 @with_custom_ops
@@ -43,19 +43,26 @@ def compare(
     stream, count = requests.stream, len(requests.items)
     inputs = [*first.files, *second.files, *stream.files, *one_file.measuring_inputs(config)]
     check_outputs(paths, inputs)
-    labels = open_labels(config)
-    eval_set = EvalSet(requests.with_origins(), count, labels, stream.random, stream.guessed)
-
-    def runtime(path: Path) -> OnnxRuntime:
-        return OnnxRuntime(path, config.provider, config.threads)
-
-    checked = judge((first, second), eval_set, criteria, decoding, runtime, config, progress)
+    checked = venue_of(config, config.provider).trying(
+        partial(
+            judge,
+            (first, second),
+            requests,
+            open_labels(config),
+            (),
+            criteria,
+            decoding,
+            config,
+            progress,
+        )
+    )
     report = new_report("compare", config)
     report["model"], report["other"] = first.info, second.info
     report["data"] = data_info(stream, 0, count, "data")
     report["data"]["notes"] += decoding_notes(first, decoding)
-    report["warnings"] += [*stream.warnings, *checked.evaluation.warnings]
+    report["warnings"] += [*stream.warnings, *checked.evaluation.warnings, *checked.warnings]
     add_measured(report, checked.evaluation.measured, config)
-    report["kernels"], report["layers"] = checked.kernels, checked.layers
+    add_runtime(report, checked)
+    report["layers"] = checked.layers
     write_reports(report, paths, checked.evaluation.shown)
     return report

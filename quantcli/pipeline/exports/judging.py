@@ -15,6 +15,7 @@ from quantcli.data.user_code import load_function
 from quantcli.errors import InputError
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.labels import Labels
 from quantcli.evaluation.latency import OwnFeeds, measure_speed
 from quantcli.evaluation.layers import describe_layers
 from quantcli.evaluation.measure import EvalSet, evaluate
@@ -23,10 +24,12 @@ from quantcli.graph.load import Source
 from quantcli.graph.signature import ids_port, input_ports
 from quantcli.pipeline.exports.decoding import Decoding
 from quantcli.pipeline.exports.driver import Driver, State
+from quantcli.pipeline.exports.feeds import Requests
 from quantcli.pipeline.exports.layout import Export
 from quantcli.progress import Progress
-from quantcli.record import LayerInfo, Size
-from quantcli.runtimes import Runtime, Session
+from quantcli.record import LayerInfo, Size, Speed
+from quantcli.runtimes import Kernels, Session
+from quantcli.runtimes.venues import Venue
 
 
 @dataclass(frozen=True)
@@ -91,46 +94,57 @@ def _decode(export: Export, config: Config) -> Callable[[Sequence[int]], str]:
 
 def judge(
     exports: tuple[Export, Export],
-    eval_set: EvalSet,
+    requests: Requests,
+    labels: Labels | None,
+    doubts: Sequence[str],
     criteria: Criteria,
     decoding: Decoding,
-    runtime: Callable[[Path], Runtime],
     config: Config,
     progress: Progress,
-    needs_vnni: bool = False,
+    venue: Venue,
 ) -> Check:
     """The second export against the first."""
     require_same_requests(*exports)
-    kernels, layers = Counter[str](), list[LayerInfo]()
+    opened: list[tuple[Source, Kernels | None]] = []
 
     def audited(source: Source) -> Session:
-        found = runtime(source.path).kernels(source.model)
-        kernels.update(found.counts)
-        layers.extend(
-            {**x, "graph": source.path.name} for x in describe_layers(source.model, found)
-        )
-        return found.session
+        opened.append((source, kernels := venue.kernels(source.model, source.path)))
+        return venue.for_error(source.model, source.path, kernels)
 
-    reference = Driver(exports[0], decoding, lambda s: runtime(s.path).open(s.model))
-    exact = other = Driver(exports[1], decoding, audited)
-    if needs_vnni:
-        exact = Driver(
-            exports[1], decoding, lambda s: runtime(s.path).without_saturation().open(s.model)
-        )
-    rivals = _Rivals(reference, exact)
+    reference = Driver(exports[0], decoding, lambda s: venue.reference(s.path).open(s.model))
+    rivals = _Rivals(reference, Driver(exports[1], decoding, audited))
+    info = venue.describe([source.model for source, _ in opened], {}, exports[1].folder)
+    stream, count, doubts = requests.stream, len(requests.items), [*doubts, *venue.doubts]
+    eval_set = EvalSet(
+        requests.with_origins(), count, labels, stream.random, stream.guessed, doubts
+    )
     sessions = _Call(rivals.lead), _Call(rivals.follow)
     evaluation = evaluate(sessions, eval_set, criteria, config.show_samples, progress)
-    kept = evaluation.kept
-    for _ in progress([None], "Timing", 1):
-        prompt = measure_speed(_Call(reference.begin), _Call(other.begin), kept)
-        before, after = (
-            OwnFeeds(driver.decoder, kept, [cached_step(driver, request) for request in kept])
-            for driver in (reference, other)
-        )
-        step = measure_speed(before, after, kept)
     size = Size(reference_bytes=exports[0].info["bytes"], bytes=exports[1].info["bytes"])
-    evaluation.measured = replace(evaluation.measured, speed=step, prompt_speed=prompt, size=size)
-    return Check(evaluation, dict(kernels.most_common()), layers)
+    evaluation.measured = replace(evaluation.measured, size=size)
+    running = {source.path: kernels.session for source, kernels in opened if kernels}
+    for _ in progress([None], "Timing", 1) if venue.untimed is None else ():
+        if not venue.is_onnx_runtime and (runtime := venue.runtime(exports[0].folder)):
+            reference = Driver(exports[0], decoding, lambda s: runtime.open(s.model))
+        other = Driver(exports[1], decoding, lambda source: running[source.path])
+        prompt, step = _speeds(reference, other, evaluation.kept)
+        evaluation.measured = replace(evaluation.measured, speed=step, prompt_speed=prompt)
+    counts, layers, warnings = Counter[str](), list[LayerInfo](), venue.warnings()
+    for source, kernels in opened:
+        counts.update(kernels.counts if kernels else {})
+        warnings += kernels.warnings if kernels else ()
+        layers += [{**x, "graph": source.path.name} for x in describe_layers(source.model, kernels)]
+    return Check(evaluation, dict(counts.most_common()), layers, warnings, info)
+
+
+def _speeds(reference: Driver, other: Driver, requests: Sequence[Batch]) -> tuple[Speed, Speed]:
+    """Of the prompt, and of a step."""
+    prompt = measure_speed(_Call(reference.begin), _Call(other.begin), requests)
+    before, after = (
+        OwnFeeds(driver.decoder, requests, [cached_step(driver, request) for request in requests])
+        for driver in (reference, other)
+    )
+    return prompt, measure_speed(before, after, requests)
 
 
 def cached_step(driver: Driver, request: Batch) -> dict[str, Array]:

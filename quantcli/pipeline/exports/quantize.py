@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +14,16 @@ from quantcli.config.parts import ONNX_RUNTIME_TARGETS
 from quantcli.data.split import DataSplit
 from quantcli.data.stream import Data
 from quantcli.errors import InputError
-from quantcli.evaluation.check import Check
+from quantcli.evaluation.check import Check, venue_of
 from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.gates import Measured, check_gates
-from quantcli.evaluation.measure import EvalSet, Peeked, open_labels
+from quantcli.evaluation.measure import Peeked, open_labels
 from quantcli.evaluation.views import ShownSample
 from quantcli.files import PathLike, check_outputs
 from quantcli.folders import atomic_folder, check_folder
 from quantcli.graph.load import Source, model_files
 from quantcli.pipeline import quantize as one_file
-from quantcli.pipeline.build import build
+from quantcli.pipeline.build import build, finished
 from quantcli.pipeline.exports.decoding import Decoding
 from quantcli.pipeline.exports.driver import Wiring
 from quantcli.pipeline.exports.feeds import (
@@ -37,7 +38,6 @@ from quantcli.pipeline.exports.layout import Export, copy_companions, is_folder,
 from quantcli.pipeline.exports.reports import add_graph, decoding_notes, statistics_file
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.planning.choices import unmatched_patterns
-from quantcli.planning.targets import TARGETS
 from quantcli.progress import Progress, silent
 from quantcli.record import EvaluationSource, Report
 from quantcli.report.common import data_info, new_report
@@ -118,7 +118,7 @@ def _quantize(
     eval_data: Data | None,
     progress: Progress,
 ) -> tuple[Report, Sequence[ShownSample]]:
-    started = time.monotonic()
+    started, venue = time.monotonic(), venue_of(config)
     wiring, decoding = Wiring(export), Decoding.of(export)
     criteria = generation_criteria(export, config)
     given, held_out = _read_data(export, data, eval_data, config)
@@ -148,7 +148,7 @@ def _quantize(
             graph, batches, own, progress, probes=bool(probes), checkpoint=checkpoint, started=began
         )
         one_file.require_finite_ranges(built.outcome.recipe, graph.path)
-        export.save(graph, built.outcome.recipe.build(progress), draft)
+        export.save(graph, finished(built.outcome.recipe, graph, own, progress), draft)
         parts.append(_Part(graph, own, built.outcome, built.learned))
         del built, batches  # make room for the next graph
 
@@ -158,19 +158,9 @@ def _quantize(
     doubts = ["no data was given, so built-in sentences stood in for it"] * bool(probes)
     doubts += ["the same samples calibrated it"] * (origin == "calibration" and learned)
     judged = judged or read_requests(export, None, replace(config, random=_RANDOM_REQUESTS))
-    stream, target = judged.stream, TARGETS[config.target]
-    labels = open_labels(replace(config, limit=None))
-    checked = judge(
-        (export, export.at(draft)),
-        EvalSet(
-            judged.with_origins(), len(judged.items), labels, stream.random, stream.guessed, doubts
-        ),
-        criteria,
-        decoding,
-        lambda path: target.runtime(path.name, config.threads),
-        config,
-        progress,
-        target.needs_vnni,
+    exports, labels = (export, export.at(draft)), open_labels(replace(config, limit=None))
+    checked = venue.trying(
+        partial(judge, exports, judged, labels, doubts, criteria, decoding, config, progress)
     )
 
     report = new_report("quantize", config)
@@ -258,7 +248,7 @@ def _graph_config(export: Export, graph: Source, cached: bool, config: Config) -
         return replace(own, strict=strict, min_score=None, min_agreement=None)
     # A step multiplies one row by every weight, so its time goes to reading them. Blocks of 8
     # bits cut that to a quarter, and lose so little that only a gate makes a search worth its time.
-    chosen = config.mode or config.weights or config.calibration
+    chosen = config.mode or config.weights or config.calibration or config.only_converts
     if cached and not chosen and config.target in ONNX_RUNTIME_TARGETS:
         searches = config.gates_accuracy or config.effort == "thorough" or config.rules
         return replace(own, mode="weights", effort=config.effort if searches else "fast")

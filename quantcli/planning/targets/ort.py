@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from quantcli.config.parts import PRECISIONS
 from quantcli.graph.edit import producer
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
-from quantcli.numerics.formats import FORMATS
 from quantcli.numerics.grid import Limit
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_kernels
@@ -23,18 +23,17 @@ def without_saturation(layer: Layer) -> Limit:
 VNNI = Target(
     wire=wire_kernels,
     affine=lambda span, inside: asymmetric(span, "uint8", inside),
-    formats=FORMATS,
+    formats=PRECISIONS["ort-cpu"],
     protect=protect_plan,
     # A float bias would keep a Gemm in float, also one that the runtime makes itself.
     integer_bias=lambda model, layer: layer.has_bias_input or may_become_gemm(model, layer.node),
     # The runtime gives each reader of a DQ its own copy, and then no longer sees a GELU.
     keeps_gelu=lambda node: producer(node.inputs[0], "DequantizeLinear") is not None,
-    measured=True,
-    needs_vnni=True,
+    half_kernels=False,
     has_costs=True,
     tunes_kernels=True,
     quantizes_outputs=True,
     folds_constants=True,
     shares_constants=True,
 )
-CPU = replace(VNNI, limit=without_saturation, needs_vnni=False)
+CPU = replace(VNNI, limit=without_saturation)

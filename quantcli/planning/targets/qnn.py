@@ -2,12 +2,20 @@
 
 import onnx_ir as ir
 
+from quantcli.config.parts import PRECISIONS
+from quantcli.graph.layers import Layer
 from quantcli.graph.signature import input_ports
 from quantcli.numerics.affine import Affine, asymmetric
+from quantcli.numerics.formats import UINT16, Format
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_everything
 
 _MIN_WIDTH = 1e-4
+
+
+def _fallback(layer: Layer, format: Format) -> tuple[Format, str] | None:
+    """The HTP looks up integers that have one scale, which 8 bits would make too coarse."""
+    return (UINT16, UINT16.description) if layer.kind == "table" and format.integer else None
 
 
 def _objections(model: ir.Model) -> list[str]:
@@ -20,7 +28,7 @@ def _objections(model: ir.Model) -> list[str]:
     if free:
         found.append(
             f"QNN needs static shapes, and the input {free[0]!r} has a dynamic one. Fix it with "
-            "`python -m onnxruntime.tools.make_dynamic_shape_fixed`."
+            f"--shape {free[0]}=SIZES."
         )
     if any(True for _ in model.graph.subgraphs()):
         found.append("QNN runs no If, Loop or Scan: those parts will fall back to the CPU.")
@@ -33,7 +41,8 @@ TARGET = Target(
     integer_bias=lambda model, layer: layer.has_bias_input,
     keeps_gelu=lambda node: True,
     quantizes_outputs=True,
-    per_channel_linear=False,
+    formats=PRECISIONS["qnn"],
+    fallback=_fallback,
     every_operator=True,
     wide_activations=True,
     fixed={"Sigmoid": Affine(1 / 65536, 0, "uint16"), "Tanh": Affine(1 / 32768, 32768, "uint16")},

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import onnx.parser
 import onnx_ir as ir
+import onnxruntime as ort
 from google.protobuf.message import DecodeError
 
 from quantcli.errors import InputError, ScratchError, UnknownOperatorError
 from quantcli.graph.storage import scratch, scratch_folder
+from quantcli.record import RuntimeInfo
 from quantcli.runtimes.ort.custom_ops import current_libraries, register
 from quantcli.runtimes.ort.kernels import OrtKernels
 from quantcli.runtimes.ort.options import (
@@ -35,6 +37,10 @@ class OnnxRuntime:
     threads: int | None = None
     changes: tuple[Adjust, ...] = ()
     libraries: tuple[Path, ...] = field(default_factory=current_libraries)  # of custom operators
+
+    @property
+    def info(self) -> RuntimeInfo:
+        return RuntimeInfo(name="onnxruntime", version=ort.__version__)
 
     def adjusted(self, *changes: Adjust) -> "OnnxRuntime":
         return replace(self, changes=(*self.changes, *changes))
@@ -64,6 +70,7 @@ class OnnxRuntime:
             return OrtKernels(session, graph, model)
 
     def without_saturation(self) -> "OnnxRuntime":
+        """One whose sums of full-range int8 products are right: itself, unless they overflow."""
         return self.adjusted(exact_products) if _cpu_saturates() else self
 
     def evaluate(self, model: ir.Model) -> dict[str, Any]:

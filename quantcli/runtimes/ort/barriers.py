@@ -36,7 +36,7 @@ def _is_seen_through(node: ir.Node) -> bool:
 def protect_floats(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> None:
     """For other targets, whose models ONNX Runtime may run too: only what was left in float."""
     for layer, format in layers:
-        if not format.integer:
+        if format.is_float:
             keep_in_float(editor, layer.node)
     keep_layout_of_resizes(editor)
 

@@ -9,7 +9,8 @@ import onnx
 import onnx_ir as ir
 
 from quantcli.graph.load import load_model
-from quantcli.graph.operators import Trait, is_layer, operator_named
+from quantcli.graph.operators import Trait, is_integer_kernel, is_layer, operator_named
+from quantcli.graph.walk import flood
 from quantcli.runtimes.ort.session import OrtSession
 
 # A fusion may name its node after the last operator that it swallowed: Conv, norm, Add, Relu.
@@ -23,6 +24,7 @@ class OrtKernels:
         self, session: OrtSession, optimized: onnx.GraphProto, model: ir.Model | Path
     ) -> None:
         self.session = session
+        self.warnings: list[str] = []
         self._model = model
         nodes = list(_nodes(optimized))
         self.counts: dict[str, int] = dict(Counter(node.op_type for node in nodes).most_common())
@@ -46,24 +48,31 @@ class OrtKernels:
             return named
         return readers[0] if readers else self._by_output(self._downstream(outputs))
 
-    def _layers_reading(self, name: str) -> Iterator[str]:
+    def is_integer(self, kernel: str) -> bool:
+        return is_integer_kernel(kernel)
+
+    def _layers_reading(self, name: str, passed: tuple[str, ...] = ()) -> Iterator[str]:
         # On its way into MatMulNBits a weight is transposed and renamed.
         for node in (*self._readers.get(name, ()), *self._readers.get(f"{name}_T", ())):
             if is_layer(node.op_type):
                 yield node.op_type
-            elif _carries(node.op_type):
-                yield from self._layers_reading(node.output[0])
+            elif _carries(node.op_type) and node.output[0] not in passed:
+                yield from self._layers_reading(node.output[0], (*passed, name))
 
     def _by_output(self, names: Iterable[str]) -> str | None:
         for name in names:
-            node = self._producers.get(name)
-            while node and _carries(node.op_type):
-                node = self._producers.get(node.input[0])
-            if node and is_layer(node.op_type):
+            # The runtime's own Casts reuse names in subgraphs, so this walk may come full circle.
+            sources = flood([name], self._carried_from, self._producers.__contains__)
+            node = next((n for s in sources if is_layer((n := self._producers[s]).op_type)), None)
+            if node:
                 return node.op_type
             if name in self._named:  # the blocked (NCHWc) layout names nodes after their outputs
                 return self._named[name]
         return None
+
+    def _carried_from(self, name: str) -> list[str]:
+        node = self._producers[name]
+        return node.input[:1] if _carries(node.op_type) else []
 
     def _downstream(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:

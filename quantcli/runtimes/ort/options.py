@@ -31,6 +31,15 @@ def exact_products(options: ort.SessionOptions) -> None:
     options.add_session_config_entry("session.x64quantprecision", "1")
 
 
+def simulate_quantization(options: ort.SessionOptions) -> None:
+    """Q and DQ round, and all else computes in float, as another runtime's model defines it."""
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    # It takes FP8's zero point for its least value, and so would drop a ReLU before the Q.
+    options.add_session_config_entry(
+        "optimization.disable_specified_optimizers", "ReluQuantRewrite"
+    )
+
+
 def any_shape(options: ort.SessionOptions) -> None:
     # The runtime would keep a memory plan for every shape that it meets.
     options.enable_mem_pattern = False

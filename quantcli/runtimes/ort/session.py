@@ -1,6 +1,5 @@
 """Open ONNX Runtime sessions, and turn the runtime's failures into clear errors."""
 
-import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,12 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantcli.errors import InputError, first_line
-from quantcli.files import is_utf8
-from quantcli.graph.load import load_model
-from quantcli.graph.protos import external_fields, point_at, tensor_protos, to_proto
-from quantcli.graph.storage import FileTensor, byte_chunks, scratch, spill, write_scratch
 from quantcli.runtimes.ort.custom_ops import refuse_unknown_operator
+from quantcli.runtimes.skeleton import as_file
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-_scratch_copies: weakref.WeakKeyDictionary[FileTensor, FileTensor] = weakref.WeakKeyDictionary()
+# TF32 would make the float reference inexact, and an exhaustive search is redone for each shape.
+_PROVIDER_OPTIONS = {"cuda": {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}}
 
 
 class OrtSession:
@@ -57,44 +54,21 @@ def open_runtime(
     name = require_provider(provider)
     if provider == "cuda":
         ort.preload_dlls()
-    if isinstance(model, Path) and not is_utf8(model):
-        model = load_model(model).model
-    path = model if isinstance(model, Path) else _write_skeleton(model)
-    try:
-        runtime = ort.InferenceSession(str(path), options, providers=[name], enable_fallback=False)
-    except Exception as error:  # the runtime's errors share no base class
-        refuse_unknown_operator(label, error)
-        cause = first_line(error).replace(f"Load model from {path} failed:", "")
-        raise InputError(
-            f"{label}: ONNX Runtime cannot load it. Export it again, with operators that the "
-            f"runtime has. It says: {cause}"
-        ) from error
-    finally:
-        if path is not model:
-            path.unlink()
+    # A plug-in, such as QNN's, is named in the options alone.
+    providers = None if options.has_providers() else [(name, _PROVIDER_OPTIONS.get(provider, {}))]
+    with as_file(model) as path:
+        try:
+            runtime = ort.InferenceSession(str(path), options, providers, enable_fallback=False)
+        except Exception as error:  # the runtime's errors share no base class
+            refuse_unknown_operator(label, error)
+            cause = first_line(error).replace(f"Load model from {path} failed:", "")
+            raise InputError(
+                f"{label}: ONNX Runtime cannot load it. Export it again, with operators that the "
+                f"runtime has. It says: {cause}"
+            ) from error
     if name not in runtime.get_providers():
         raise InputError(
             f"--provider {provider}: {name} is installed but did not start. Check the driver, "
             "CUDA and cuDNN."
         )
     return runtime
-
-
-def _write_skeleton(model: ir.Model) -> Path:
-    """Write the graph alone; the runtime maps its weights from the scratch files beside it."""
-    proto, tensors = to_proto(model)
-    for header in tensor_protos(proto):
-        if fields := external_fields(header):
-            tensor = _in_scratch(tensors[fields["location"]])
-            point_at(header, str(tensor.location), 0, tensor.nbytes)
-    path = scratch().new_file(".onnx")
-    write_scratch(path, [proto.SerializeToString()])
-    return path
-
-
-def _in_scratch(tensor: FileTensor) -> FileTensor:
-    if Path(tensor.base_dir) == scratch().path:
-        return tensor
-    if tensor not in _scratch_copies:
-        _scratch_copies[tensor] = spill(byte_chunks(tensor), tensor.dtype, tensor.shape.numpy())
-    return _scratch_copies[tensor]

@@ -1,0 +1,61 @@
+"""Keep a model within what its runtime takes: the opset, the IR version and --oldest-runtime."""
+
+import onnx
+import onnx_ir as ir
+
+from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings
+from quantcli.errors import InputError
+from quantcli.graph.load import Source
+from quantcli.graph.prepare import Opsets
+from quantcli.runtimes.ort.releases import (
+    EIGHT_BIT_BLOCKS,
+    FOUR_BIT_BLOCKS,
+    lower_ir_version,
+    needs,
+    newest_opset,
+    release_text,
+)
+
+# From these on, Q and DQ take float16 and FP8, and then blocks of 4 bits.
+_TYPES_OPSET, _BLOCKS_OPSET = 19, 21
+_FIRST_WITH = {
+    "int4": FOUR_BIT_BLOCKS,
+    "q4_0": FOUR_BIT_BLOCKS,
+    "q4_1": FOUR_BIT_BLOCKS,
+    "q8_0": EIGHT_BIT_BLOCKS,
+}
+
+
+def opsets_for(config: QuantizationSettings) -> Opsets:
+    """It refuses a format that --oldest-runtime rules out, before any work is done."""
+    opsets, precisions = Opsets(), config.precisions
+    if config.target not in ONNX_RUNTIME_TARGETS:
+        if "int4" in precisions:
+            opsets = Opsets(_BLOCKS_OPSET, why="int4")
+        elif "fp8" in precisions or config.float_type == "fp16":
+            opsets = Opsets(_TYPES_OPSET, why="fp8" if "fp8" in precisions else "--float-type")
+    if (oldest := config.oldest_release) is None:
+        return opsets
+    for precision in precisions:
+        if (first := _FIRST_WITH.get(precision, oldest)) > oldest:
+            raise InputError(
+                f"--oldest-runtime {config.oldest_runtime}: {precision} needs ONNX Runtime "
+                f"{release_text(first)}. Use --weights int8, or a later runtime."
+            )
+    why = opsets.why or f"--oldest-runtime {config.oldest_runtime}"
+    return Opsets(opsets.least, newest_opset(oldest), why)
+
+
+def settle_versions(model: ir.Model, source: Source, config: QuantizationSettings) -> None:
+    if least := opsets_for(config).least:
+        opset = onnx.helper.make_opsetid("", least)
+        model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for([opset]))
+    if (oldest := config.oldest_release) is None:
+        return
+    lower_ir_version(model)
+    release, what = needs(model)
+    if release > oldest:
+        raise InputError(
+            f"{source.path}: has {what}, which needs ONNX Runtime {release_text(release)}. Export "
+            "it without that, or raise --oldest-runtime."
+        )
