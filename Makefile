@@ -5,9 +5,11 @@ INSTALLED_FROM := pyproject.toml quantcli/calibration/_scan.c
 PEERS := build/peers
 OPTIMUM := build/optimum
 OLDEST := build/oldest
+RUNTIMES := build/runtimes
+ARM := build/arm
 WORKLOADS ?= build/workloads
 
-.PHONY: demo test test-oldest benchmark clean
+.PHONY: demo test test-oldest test-runtimes test-arm benchmark clean
 
 demo: .venv/runtime.stamp
 	mkdir -p build
@@ -25,6 +27,15 @@ test: .venv/dev.stamp
 # The same tests, with every dependency at the lowest version that pyproject.toml allows.
 test-oldest: $(OLDEST)/installed.stamp
 	$(OLDEST)/bin/pytest $(or $(ARGS),-n 2)
+
+# Written models in TensorRT, QNN, old releases of ONNX Runtime and onnxruntime-web. Needs Node.
+test-runtimes: $(RUNTIMES)/installed.stamp
+	$(RUNTIMES)/bin/pytest $(or $(ARGS),-n 2) \
+		$(filter-out %_arm.py,$(wildcard tests/real_runtimes/test_*.py))
+
+# Written models on an emulated Arm CPU. Needs Debian 12 with qemu-user-static.
+test-arm: .venv/dev.stamp $(ARM)/installed.stamp
+	$(BIN)/pytest $(or $(ARGS),-n 2) tests/real_runtimes/test_arm.py
 
 ifneq ($(filter benchmark,$(MAKECMDGOALS)),)
 ifndef DATA
@@ -58,6 +69,15 @@ $(OLDEST)/installed.stamp: $(INSTALLED_FROM) tests/oldest.py
 	$(OLDEST)/bin/python tests/oldest.py >$(OLDEST)/constraints.txt
 	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
 		--constraint $(OLDEST)/constraints.txt -e '.[dev]'
+	touch $@
+
+$(RUNTIMES)/installed.stamp: $(INSTALLED_FROM) tests/real_runtimes/install.sh
+	$(PYTHON) -m venv --clear $(RUNTIMES)
+	tests/real_runtimes/install.sh $(RUNTIMES)
+	touch $@
+
+$(ARM)/installed.stamp: tests/real_runtimes/install_arm.sh | .venv/dev.stamp
+	tests/real_runtimes/install_arm.sh $(ARM)
 	touch $@
 
 $(PEERS)/installed.stamp: benchmarks/requirements.txt

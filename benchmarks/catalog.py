@@ -26,8 +26,8 @@ PEERS = {
     "detr": Peers("ort-tuned", "ort-tuned"),
     "reranker": Peers("ort-dynamic", "ort-matmul"),
     "wav2vec2": Peers("ort-matmul", "ort-matmul"),
-    "yolo": Peers("ort-tuned", "ort-tuned"),
-    "efficientnet": Peers("ort-tuned", "ort-tuned"),
+    "yolo": Peers("ort-tuned", "ort-tuned", "nncf"),
+    "efficientnet": Peers("ort-tuned", "ort-tuned", "nncf"),
 }
 CORE = ["resnet50", "minilm", "distilbert", "vit", "ocr"]
 

@@ -1,5 +1,6 @@
 """Opens a model in ONNX Runtime or OpenVINO, with the settings that a user would get."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,10 +29,11 @@ def ort(model: Path) -> Run:
 
 
 def compile_for_openvino(model: Path) -> Any:
+    """On some CPUs its default computes floats in 16 bits, which a model must then beat."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it reports each import
     from openvino import Core
 
-    # Left to itself, OpenVINO runs float models in 16 bits on some CPUs.
-    return Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return Core().compile_model(model, "CPU")
 
 
 def openvino(model: Path) -> Run:

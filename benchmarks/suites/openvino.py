@@ -1,5 +1,6 @@
 """`--target openvino` beside NNCF, both run in OpenVINO."""
 
+import json
 from collections.abc import Iterator
 
 from benchmarks import records, runtimes, scoring
@@ -11,7 +12,7 @@ OURS = "quantcli-openvino"
 
 
 def tables(bench: Bench) -> Iterator[str]:
-    for workload in bench.chosen(["sample", *CORE]):
+    for workload in bench.chosen(["sample", *CORE, "efficientnet", "yolo"]):
         with bench.attempt(f"{workload} in OpenVINO"):
             yield workload_table(bench, workload)
 
@@ -34,5 +35,7 @@ def workload_table(bench: Bench, workload: str) -> str:
     for tool, row in rows.items():
         row |= bench.accuracy(workload, tool, runtimes.openvino)
         row |= kernels(bench, workload, tool) | speeds[tool]
+    report = json.loads(bench.model(workload, OURS).with_suffix(".report.json").read_text())
+    rows[OURS]["reported_speedup"] = report["speed"]["speedup"]
     rows = {"float": bench.accuracy(workload, "float"), **rows}
     return table(f"{workload} in OpenVINO (pace against {peer})", "tool", rows)

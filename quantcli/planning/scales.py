@@ -94,7 +94,7 @@ class Scales:
             span, method = (0.0, 1.0), "fixed by its operator"
         else:
             span, method = self._range(value, names, clips)
-        unsigned = maker is not None and maker.op_type in self._target.unsigned_after
+        unsigned = self._target.is_unsigned(value, value in self._feature_maps)
         affine = asymmetric(span) if unsigned else self._target.affine(span, inside)
         if self._target.tunes_kernels and root in wiring.written and not self.is_set_by_rule(root):
             affine = _on_grid(affine, _shift(value))

@@ -42,7 +42,8 @@ class Target:
     shares_constants: bool = False  # a subgraph's DQ may read the main graph's constants
     always_bias: bool = False  # a convolution without one gets one that is too small to matter
     transposes_integers: bool = True  # if not, a tied weight is transposed after its DQ
-    unsigned_after: tuple[str, ...] = ()  # operators whose output is uint8, whatever its sign
+    # Whether a tensor is uint8 whatever its sign, given whether it is a convolution's feature map.
+    is_unsigned: Callable[[ir.Value, bool], bool] = lambda value, is_feature_map: False
     every_operator: bool = False  # it quantizes more than layers
     wide_activations: bool = False  # 16 bits, so that clipping gains nothing
     fixed: Mapping[str, Affine] = field(default_factory=dict)  # operator: its output's scale

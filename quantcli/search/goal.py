@@ -18,7 +18,9 @@ class Goal:
         # Weights alone are quantized for their size, which a default must not give away.
         self._wants_good = gates.strict or not (self.is_gate or config.effective_mode == "weights")
         # Whoever asks for integers everywhere, or for an exact format, gets just that.
-        self.takes_cheap_upgrades = config.placement != "all" and FORMATS[config.precision].tunable
+        # On an NPU no float layer is cheap.
+        mixes = config.placement != "all" and config.target != "qnn"
+        self.takes_cheap_upgrades = mixes and FORMATS[config.precision].tunable
         self.few_bits = FORMATS[config.precision].bits < 8
         self.values_speed = config.effective_mode != "weights"
         names = ("score", "sqnr", "agreement", "metric")

@@ -1,4 +1,7 @@
-"""Other runtimes' profiles: OpenVINO for real; TensorRT and QNN by their vendors' rules."""
+"""Other runtimes' profiles: OpenVINO for real; TensorRT and QNN by their vendors' rules.
+
+tests/real_runtimes has those two for real.
+"""
 
 import sys
 
@@ -134,10 +137,10 @@ def test_openvino_does_not_saturate(in_openvino, groups, inputs):
     np.testing.assert_allclose(in_openvino(result)[0][0], 9 * inputs, rtol=0.01)
 
 
-def test_openvino_is_unsigned_where_it_can_be_and_leaves_norms_in_float():
+def test_openvino_is_signed_only_for_feature_maps_and_leaves_norms_in_float():
     model = Wired("openvino")
     types = [model.read(model.node(name), 0)[1].dtype for name in LAYERS]
-    assert types == [np.int8, np.uint8, np.uint8, np.uint8, np.int8]
+    assert types == [np.int8, np.uint8, np.uint8, np.uint8, np.uint8]
     assert model.read(model.node("norm"), 0) is None
 
 

@@ -1,6 +1,9 @@
-"""OpenVINO: uint8 where a tensor is never negative, else symmetric int8."""
+"""OpenVINO: uint8, but symmetric int8 for a feature map that has both signs."""
+
+import onnx_ir as ir
 
 from quantcli.config.parts import PRECISIONS
+from quantcli.graph.edit import producer
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine, Range, asymmetric, symmetric
 from quantcli.numerics.formats import FP16, Format
@@ -10,6 +13,11 @@ from quantcli.planning.wiring import wire_inputs
 
 def _affine(span: Range, inside: Range) -> Affine:
     return asymmetric(span) if span[0] >= 0 else symmetric(span)
+
+
+def _is_unsigned(value: ir.Value, is_feature_map: bool) -> bool:
+    """A zero point costs a linear layer nothing. OpenVINO 2026.5 gets a Concat of int8 wrong."""
+    return not is_feature_map or producer(value, "Concat") is not None
 
 
 def _fallback(layer: Layer, format: Format) -> tuple[Format, str] | None:
@@ -29,8 +37,7 @@ TARGET = Target(
     # Its kernels saturate without VNNI too, and how they pair inputs is not documented.
     limit=lambda layer: "full" if layer.depthwise else "reduce_range",
     transposes_integers=False,
-    # Seen in OpenVINO 2026.5: a Concat of int8 is wrong, and with a dynamic shape a convolution
-    # that has two readers and no bias gives zeros.
-    unsigned_after=("Concat",),
+    is_unsigned=_is_unsigned,
+    # In OpenVINO 2026.5, with a dynamic shape, a convolution with two readers and no bias gives 0.
     always_bias=True,
 )

@@ -1,5 +1,7 @@
 """Qualcomm's HTP through ONNX Runtime's QNN provider: 16-bit activations around every operator."""
 
+from functools import partial
+
 import onnx_ir as ir
 
 from quantcli.config.parts import PRECISIONS
@@ -9,6 +11,7 @@ from quantcli.numerics.affine import Affine, asymmetric
 from quantcli.numerics.formats import UINT16, Format
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_everything
+from quantcli.runtimes.ort.barriers import protect_floats
 
 _MIN_WIDTH = 1e-4
 
@@ -39,6 +42,7 @@ TARGET = Target(
     wire=wire_everything,
     affine=lambda span, inside: asymmetric(span, "uint16", inside, _MIN_WIDTH),
     integer_bias=lambda model, layer: layer.has_bias_input,
+    protect=partial(protect_floats, copy="Max"),  # the HTP has no Sum
     keeps_gelu=lambda node: True,
     quantizes_outputs=True,
     formats=PRECISIONS["qnn"],

@@ -17,14 +17,15 @@ from quantcli.numerics.formats import INT8, Format
 _ROUNDING = 1e-3  # of a step
 
 
-def keep_in_float(editor: Editor, node: ir.Node) -> None:
+def keep_in_float(editor: Editor, node: ir.Node, copy: str = "Sum") -> None:
     """The runtime puts a node that reads from a DQ on integers, and rounds its weights coarsely."""
     source = node.inputs[0]
     maker = source.producer() if source is not None else None
     while maker is not None and _is_seen_through(maker) and maker.inputs[0]:
         maker = maker.inputs[0].producer()
     if source is not None and maker is not None and maker.op_type == "DequantizeLinear":
-        barrier = editor.before(node, "Sum", [source], f"{name_of(source)}_barrier")
+        operands = [source] if copy == "Sum" else [source, source]
+        barrier = editor.before(node, copy, operands, f"{name_of(source)}_barrier")
         node.replace_input_with(0, barrier)
 
 
@@ -33,11 +34,13 @@ def _is_seen_through(node: ir.Node) -> bool:
     return operator_of(node).integer == "moves" or node.op_type == "Pad"
 
 
-def protect_floats(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> None:
+def protect_floats(
+    editor: Editor, layers: Iterable[tuple[Layer, Format]], copy: str = "Sum"
+) -> None:
     """For other targets, whose models ONNX Runtime may run too: only what was left in float."""
     for layer, format in layers:
         if format.is_float:
-            keep_in_float(editor, layer.node)
+            keep_in_float(editor, layer.node, copy)
     keep_layout_of_resizes(editor)
 
 

@@ -11,9 +11,10 @@ from quantcli.graph.operators import CONTRIB, op_name
 
 Release: TypeAlias = tuple[int, int]
 
-# The first release of each, past those that the oldest release has.
-_OPSETS = {20: 17, 21: 18, 22: 21, 23: 23, 24: 24, 25: 24, 26: 27}
-_IR_VERSIONS = {10: 18, 11: 23, 12: 24, 13: 24}
+# The first release of each, past those that the oldest release has. Some releases load an opset
+# before they have its integer kernels: 21 lacks QLinearMatMul until 1.20, and 23 its Q until 1.24.
+_OPSETS = {20: 17, 21: 20, 22: 21, 23: 24, 24: 24, 25: 24, 26: 25, 27: 32}
+_IR_VERSIONS = {10: 18, 11: 23, 12: 24, 13: 24, 14: 32}
 _FIRST_WITH_TYPE = {
     "FLOAT8": 9,
     "INT4": 10,
