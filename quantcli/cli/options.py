@@ -63,7 +63,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "What to make": {
         "mode": _choice(parts.Mode, "{}. Default: static. The others need no data."),
         "weights": _choice(parts.WeightType, "{}. All but fp8 imply --mode weights."),
-        "block-size": _value("N", "Weights that share a scale in --mode weights. Default: 32."),
+        "block-size": _value("N", "Weights in a block. Default: 32. For tensorrt, 64 or 128."),
         "target": _choice(parts.TargetName, "Default: ort-cpu. One of {}."),
         "float-type": _choice(parts.FloatType, "What is not quantized computes in: {}."),
         "oldest-runtime": _value("1.N", "Write only what this ONNX Runtime runs."),

@@ -186,6 +186,11 @@ class QuantizationSettings(_Settings):
                 f"--oldest-runtime {self.oldest_runtime}: models are not tried in any ONNX Runtime "
                 "before 1.16. Give 1.16 or later."
             )
+        if self.oldest_runtime and self.target not in ONNX_RUNTIME_TARGETS:
+            raise InputError(
+                f"--oldest-runtime: names a release of ONNX Runtime, which does not run a model "
+                f"for --target {self.target}. Drop one or the other."
+            )
         if self.weights not in (None, "int8", "fp8") and mode != "weights":
             raise InputError(
                 f"--weights {self.weights}: --mode {mode} has only int8. Use --mode weights."

@@ -20,6 +20,7 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "Greater": operator.gt,
     "Less": operator.lt,
 }
+_PASS_A_MASK = ("Add", "Concat", "Div", "Max", "Min", "Mul", "Sub", "Trilu", "Where")
 _Pair: TypeAlias = tuple[float, ...]  # a tensor's value where the mask is 0, and where it is 1
 
 
@@ -68,9 +69,31 @@ def _uniform(value: ir.Value) -> _Pair | None:
     """The number in a constant of one element, however it has since been cast or expanded."""
     node, tensor = value.producer(), ir.convenience.get_const_tensor(value)
     if tensor is not None:
-        return (float(tensor.numpy().item()),) * 2 if tensor.size == 1 else None
+        is_number = tensor.size == 1 and tensor.dtype != ir.DataType.STRING
+        return (float(tensor.numpy().item()),) * 2 if is_number else None
     source = node.inputs[0] if node is not None and has(node, Trait.KEEPS_VALUES) else None
     return _uniform(source) if source is not None else None
+
+
+def masked_scores(model: ir.Model, least: float) -> set[ir.Value]:
+    """The tensors through which a constant of -`least` or lower reaches a Softmax.
+
+    Calibration data with no padding never shows those values, though other data will.
+    """
+
+    def passes(node: ir.Node) -> bool:
+        return node.op_type in _PASS_A_MASK or has(node, Trait.KEEPS_VALUES)
+
+    def blocks(value: ir.Value | None) -> bool:
+        pair = _uniform(value) if value is not None else None
+        return pair is not None and pair[0] <= -least
+
+    nodes = list(model.graph.all_nodes())
+    softmaxes = (node for node in nodes if node.op_type in ("Softmax", "LogSoftmax"))
+    makers = (maker for node in softmaxes for maker in node.predecessors())
+    scoring = flood(makers, ir.Node.predecessors, passes)
+    starts = (node for node in scoring if any(map(blocks, node.inputs)))
+    return {v for n in flood(starts, ir.Node.successors, scoring.__contains__) for v in n.outputs}
 
 
 def covered_tensors(

@@ -28,22 +28,22 @@ _FIRST_WITH = {
 
 def opsets_for(config: QuantizationSettings) -> Opsets:
     """It refuses a format that --oldest-runtime rules out, before any work is done."""
-    opsets, precisions = Opsets(), config.precisions
-    if config.target not in ONNX_RUNTIME_TARGETS:
-        if "int4" in precisions:
-            opsets = Opsets(_BLOCKS_OPSET, why="int4")
-        elif "fp8" in precisions or config.float_type == "fp16":
-            opsets = Opsets(_TYPES_OPSET, why="fp8" if "fp8" in precisions else "--float-type")
-    if (oldest := config.oldest_release) is None:
-        return opsets
+    precisions, oldest = config.precisions, config.oldest_release
+    if config.target not in ONNX_RUNTIME_TARGETS and "int4" in precisions:
+        return Opsets(_BLOCKS_OPSET, why="int4")
+    if "fp8" in precisions:
+        return Opsets(_TYPES_OPSET, why="fp8")
+    if config.target not in ONNX_RUNTIME_TARGETS and config.float_type == "fp16":
+        return Opsets(_TYPES_OPSET, why="--float-type")
+    if oldest is None:
+        return Opsets()
     for precision in precisions:
         if (first := _FIRST_WITH.get(precision, oldest)) > oldest:
             raise InputError(
                 f"--oldest-runtime {config.oldest_runtime}: {precision} needs ONNX Runtime "
                 f"{release_text(first)}. Use --weights int8, or a later runtime."
             )
-    why = opsets.why or f"--oldest-runtime {config.oldest_runtime}"
-    return Opsets(opsets.least, newest_opset(oldest), why)
+    return Opsets(most=newest_opset(oldest), why=f"--oldest-runtime {config.oldest_runtime}")
 
 
 def settle_versions(model: ir.Model, source: Source, config: QuantizationSettings) -> None:

@@ -12,8 +12,9 @@ from quantcli.calibration.ranges import auto_method, choose_range
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import Method, QuantizationSettings
 from quantcli.graph.edit import all_values, is_constant, name_of, producer, scalar
-from quantcli.graph.flow import around_convolutions, clamp_bounds, sensitive_range
+from quantcli.graph.flow import LARGEST_CONSTANT, around_convolutions, clamp_bounds, sensitive_range
 from quantcli.graph.layers import Layer, layers_of
+from quantcli.graph.masks import masked_scores
 from quantcli.numerics.affine import UNBOUNDED, Affine, Range, asymmetric
 from quantcli.planning.choices import matches
 from quantcli.planning.plan import Scale, Wiring
@@ -35,6 +36,7 @@ class Scales:
         self._values = {name_of(value): value for value in all_values(model)}
         self._nodes = {name_of(node): node for node in model.graph.all_nodes()}
         self._feature_maps = around_convolutions(layers)
+        self._masked = masked_scores(model, LARGEST_CONSTANT) if target.every_operator else ()
         self._methods: dict[str, Method] = {}
         self._forced: dict[str, Range] = {}
         self._ranges: dict[tuple[str, Method], Range] = {}
@@ -49,7 +51,8 @@ class Scales:
         if value.dtype == ir.DataType.FLOAT16:
             return False  # a float16 model's port: its float32 copy is the one to quantize
         tensor = self._statistics.get(name_of(value))
-        return name_of(value) in self._forced or bool(tensor and tensor.count and not tensor.masked)
+        observed = bool(tensor and tensor.count and not tensor.masked)
+        return name_of(value) in self._forced or (observed and value not in self._masked)
 
     def is_set_by_rule(self, name: str) -> bool:
         return name in self._forced or name in self._methods

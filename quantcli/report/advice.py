@@ -24,8 +24,7 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
         yield f"Nothing in the model was quantized. {why}"
     speed = report.get("speed")
     if speed and speed["speedup"] < _FASTER:
-        slower = speed["speedup"] < _SLOWER
-        change = f"{1 / speed['speedup']:.2f}x slower" if slower else "no faster"
+        change = f"{1 / speed['speedup']:.2f}x slower" if _is_slower(speed) else "no faster"
         why = _why_no_gain(report, speed)
         why = "a CPU computes float16 in float32" if config.float_type == "fp16" else why
         yield f"The model measured {change} than float here: {why}."
@@ -45,6 +44,10 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
     shrank = size["bytes"] * _MUCH_SMALLER <= size["reference_bytes"]
     if not shrank and size.get("float_bytes", 0) and not all(map(is_float_layer, layers)):
         yield f"The model is not much smaller: {float_summary(report)}."
+
+
+def _is_slower(speed: Speed) -> bool:
+    return speed["speedup"] < _SLOWER and speed.get("high", 0) <= 1
 
 
 def _why_no_gain(report: Report, speed: Speed) -> str:
@@ -83,7 +86,8 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
         )
     if too_costly and (outcome.recipe.moves or config.exclude or config.include or config.rules):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
-    if speed and speed["speedup"] < _SLOWER and config.target in ONNX_RUNTIME_TARGETS:
+    on_cpu_kernels = config.target in ONNX_RUNTIME_TARGETS and not config.only_converts
+    if speed and _is_slower(speed) and on_cpu_kernels:
         if FORMATS[config.precision] is Q8_0:
             yield "Without a key/value cache, q8_0 computes in float. --weights int8 is faster."
         elif config.effective_mode == "weights":

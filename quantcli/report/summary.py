@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from quantcli.config.parts import ONNX_RUNTIME_TARGETS
 from quantcli.record import (
     DataInfo,
     Gate,
@@ -131,7 +132,7 @@ def figures(report: Report) -> list[Figure]:
         detail = f"{odd:,} with NaN or infinite values" if odd else "all finite"
         found.append(Figure("Tensors", f"{len(tensors):,}", detail))
     if "runtime" in report:
-        found.append(_runtime(report["runtime"]))
+        found.append(_runtime(report["runtime"], report["settings"].get("target")))
     if "data" in report:
         found += _data(report["data"])
     return found
@@ -227,11 +228,16 @@ def _layers(layers: list[LayerInfo]) -> Figure:
     return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", detail)
 
 
-def _runtime(runtime: RuntimeInfo) -> Figure:
-    facts = [f"version {runtime['version']} gave these figures"]
+def _runtime(runtime: RuntimeInfo, target: object) -> Figure:
+    version = f"version {runtime['version']}"
+    facts = [f"{version} gave these figures"]
+    if runtime["name"] == "qnn":
+        facts = [f"{version} gave these figures on its emulator, which has no speed to show"]
+    elif target not in (None, runtime["name"], *ONNX_RUNTIME_TARGETS):
+        facts = [f"{version} simulated the model, which has not been run or timed in {target}"]
     if "engine" in runtime:
         facts.append(f"{runtime['engine']} built an engine")
-    if "needs" in runtime and runtime["name"] == "onnxruntime":
+    if "needs" in runtime:
         facts.append(f"the model needs {runtime['needs']} or later")
     return Figure("Runtime", runtime["name"], "; ".join(facts))
 

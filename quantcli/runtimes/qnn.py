@@ -22,6 +22,8 @@ from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.session import OrtSession
 
 _PROVIDER = "QNNExecutionProvider"
+# Snapdragon 8 Gen 2. The compiler's default is older, and builds no Where or Expand of a mask.
+_CHIP = {"soc_model": "43", "htp_arch": "73"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class QnnKernels:
 def _on_the_htp(options: ort.SessionOptions) -> None:
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     backend = import_module("onnxruntime_qnn").get_qnn_htp_path()
-    options.add_provider_for_devices(_devices(), {"backend_path": backend})
+    options.add_provider_for_devices(_devices(), {"backend_path": backend, **_CHIP})
 
 
 @functools.cache

@@ -108,7 +108,8 @@ class Venue:
         """For TensorRT it builds each model's engine, and may raise a TargetError."""
         runtime = None if any(map(is_random, models)) else self.runtime(label)
         info = (runtime or self.reference(label)).info
-        info["needs"] = release_text(max(needs(model)[0] for model in models))
+        if self.is_onnx_runtime:
+            info["needs"] = release_text(max(needs(model)[0] for model in models))
         for model in models if self.target == "tensorrt" and self.is_at_hand else ():
             info["engine"] = build_engine(model, label, shapes)
         return info

@@ -50,6 +50,7 @@ def test_the_opset_and_the_ir_version_are_lowered():
     [
         ({"weights": "q8_0", "oldest_runtime": "1.20"}, "q8_0 needs ONNX Runtime 1.22"),
         ({"oldest_runtime": "1.12"}, "Give 1.16 or later"),
+        ({"oldest_runtime": "1.20", "target": "tensorrt"}, "Drop one or the other"),
         ({"oldest_runtime": "old"}, "such as 1.20"),
     ],
 )

@@ -7,10 +7,11 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from tests.graph.awkward import CASES
-from tests.graphs import build, nodes, on_integers, run, sqnr
+from tests.graphs import batches, build, nodes, on_integers, run, sqnr
 
 NETWORK = """(float[2,4,8,8] x) => (float[2,4,8] y) {
     [stem] a = Conv <pads = [1,1,1,1]> (x, w1, b) r = Relu(a)
@@ -211,3 +212,28 @@ def test_qnn_warns_of_dynamic_shapes_and_control_flow():
     assert "needs static shapes" in looped
     assert "runs no If, Loop or Scan" in looped
     assert not any("QNN needs" in text for text in Wired("qnn").result.report["warnings"])
+
+
+@pytest.mark.parametrize("settings", [{"target": "qnn"}, {"float_type": "fp16"}], ids=str)
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "off = Sub(one, keep) bias = Mul(off, big) masked = Add(scores, bias)",
+        "on = Cast <to = 9> (keep) masked = Where(on, scores, big)",
+    ],
+)
+def test_a_mask_still_masks_when_calibration_saw_no_padding(masking, settings):
+    model = build(
+        f"""(float[2,8] x, float[2,8] keep) => (float[2,8] y) {{
+            scores = MatMul(x, w) {masking} y = Softmax(masked)
+        }}""",
+        w=(8, 8),
+        one=np.float32(1),
+        big=np.float32(-3.4e38),
+    )
+    data = [batch | {"keep": np.ones((2, 8), np.float32)} for batch in batches(model)]
+    result = on_integers(model, data, **settings)
+    padded = data[0] | {"keep": np.float32([[1] * 3 + [0] * 5, [0] * 8])}
+    (y,) = onnxruntime.InferenceSession(result.path).run(None, padded)
+    np.testing.assert_allclose(y[0, 3:], 0, atol=1e-4)
+    np.testing.assert_allclose(y[1], 1 / 8, atol=1e-3)

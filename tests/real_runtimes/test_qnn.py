@@ -1,5 +1,7 @@
 """Models are compiled for the HTP, and run on its emulator."""
 
+import numpy as np
+
 from tests.graphs import batches, build, on_integers
 
 ENCODER = """(int64[n,t] ids) => (float[n,t,32] y) {
@@ -37,3 +39,13 @@ def test_what_falls_back_to_the_cpu_is_listed():
 def test_dynamic_shapes_leave_the_model_unverified():
     report = on_the_htp()
     assert (report["runtime"]["name"], report["verdict"]) == ("onnxruntime", "unverified")
+
+
+def test_a_mask_of_booleans_compiles():
+    text = ENCODER.replace(
+        "r = Relu(h)",
+        "u = Unsqueeze(ids, last) c = Cast <to = 9> (u) s = Where(c, h, big) r = Softmax(s)",
+    )
+    model = build(text, **WEIGHTS, last=np.array([2]), big=np.float32(-1e4))
+    report = on_integers(model, batches(model, 8), target="qnn", shape={"ids": "1x4"}).report
+    assert report["runtime"]["name"] == "qnn"

@@ -9,6 +9,7 @@ from quantcli.calibration.statistics import TensorStatistics
 from quantcli.graph.edit import name_of, producer
 from quantcli.graph.flow import exact_nodes
 from quantcli.graph.layers import may_be_float
+from quantcli.graph.masks import masked_scores
 from quantcli.graph.operators import Trait, has, is_layer
 from quantcli.graph.storage import row_chunks
 from quantcli.graph.walk import flood
@@ -27,6 +28,7 @@ def needing_float32(
     """`unable` have no float16 form, and are among those given back."""
     nodes = list(model.graph.all_nodes())
     unfit = _too_large(nodes, ranges) | _too_small(nodes, ranges)
+    unfit |= masked_scores(model, _LARGEST)
     kept = {node for node in nodes if not unfit.isdisjoint([*node.inputs, *node.outputs])}
     kept |= exact_nodes(model) | _phases(nodes)
     if not half_kernels:

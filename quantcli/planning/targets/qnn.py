@@ -31,7 +31,7 @@ def _objections(model: ir.Model) -> list[str]:
     if free:
         found.append(
             f"QNN needs static shapes, and the input {free[0]!r} has a dynamic one. Fix it with "
-            f"--shape {free[0]}=SIZES."
+            f"--shape {free[0]}=SIZES, written as in 1x128."
         )
     if any(True for _ in model.graph.subgraphs()):
         found.append("QNN runs no If, Loop or Scan: those parts will fall back to the CPU.")
