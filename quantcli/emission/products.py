@@ -9,10 +9,15 @@ from quantcli.graph.edit import Editor, constant, is_constant, name_of, producer
 
 
 def replace_product(editor: Editor, node: ir.Node, chain: list[ir.Node]) -> None:
-    """The first of `chain` takes the node's name. A Gemm's bias becomes an Add."""
+    """A Gemm's bias becomes an Add."""
     if len(node.inputs) > 2 and node.inputs[2] is not None:
         inputs = [chain[-1].outputs[0], node.inputs[2]]
         chain = [*chain, editor.make("Add", inputs, f"{name_of(node.outputs[0])}_biased")]
+    replace_node(editor, node, chain)
+
+
+def replace_node(editor: Editor, node: ir.Node, chain: list[ir.Node]) -> None:
+    """The first of `chain` takes the node's name."""
     node.prepend(chain)
     editor.replace(node.outputs[0], chain[-1].outputs[0])
     assert node.graph is not None

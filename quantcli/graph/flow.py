@@ -81,6 +81,13 @@ def _sensitive_for(reader: ir.Node, value: ir.Value) -> Range:
     return _SILU if _is_part_of_silu(reader, value) else operator_of(reader).sensitive
 
 
+def silu_of(x: ir.Value) -> tuple[ir.Node, ...]:
+    """The Sigmoid and the Mul of x * Sigmoid(x), if nothing else reads `x`."""
+    readers = sorted(x.consumers(), key=lambda node: node.op_type != "Sigmoid")
+    alone = len(readers) == 2 and not x.is_graph_output()
+    return tuple(readers) if alone and all(_is_part_of_silu(r, x) for r in readers) else ()
+
+
 def _is_part_of_silu(reader: ir.Node, x: ir.Value) -> bool:
     """Whether it is the Sigmoid or the Mul of x * Sigmoid(x)."""
     for sigmoid in (node for node in x.consumers() if op_name(node) == "Sigmoid"):

@@ -34,11 +34,21 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Forms:
+    """The nodes that are written in a faster or finer form than plain QDQ, by name."""
+
+    fused_biases: frozenset[str] = frozenset()  # MatMuls written as MatMulInteger
+    rough_gelus: frozenset[str] = frozenset()  # rounding their results hides an approximation
+    float_results: frozenset[str] = frozenset()  # 1x1 convolutions whose results are not rounded
+    lone_pools: frozenset[str] = frozenset()  # integer MaxPools that no integer node leads to
+    transposes_keys: bool = False  # attention's product does it
+
+
+@dataclass(frozen=True)
 class Plan:
     layers: Mapping[str, Choice]  # by Layer.key; a layer that is absent is left alone
     wiring: Wiring
     scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
     cost: float = 0  # predicted time, in float multiply-adds
-    fused_biases: frozenset[str] = frozenset()  # MatMuls written as MatMulInteger, for speed
     integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges
-    rough_gelus: frozenset[str] = frozenset()  # rounding their results hides an approximation
+    forms: Forms = Forms()

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import QuantizationSettings
-from quantcli.graph.edit import all_values, name_of, producer, sole_reader, stand_ins
+from quantcli.graph.edit import all_values, name_of, stand_ins
 from quantcli.graph.flow import (
     activated,
     activations,
@@ -34,8 +34,9 @@ from quantcli.numerics.formats import (
 )
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
+from quantcli.planning.forms import choose_forms, without_rounded_results
 from quantcli.planning.placement import neighbourhood, place
-from quantcli.planning.plan import Choice, Plan, Wiring
+from quantcli.planning.plan import Choice, Forms, Plan, Wiring
 from quantcli.planning.scales import Scales
 from quantcli.planning.targets import target_of
 from quantcli.runtimes.ort.releases import EIGHT_BIT_BLOCKS_IN_FLOAT
@@ -91,14 +92,16 @@ class Planner:
                 )
         self._match_sharers(choices)
         nodes |= {x.node for x in self.layers if choices[x.key].format is UINT16}
-        wiring = Wiring()
+        wiring, forms = Wiring(), Forms()
+        if self._weighs_costs:  # `--placement all` keeps to plain QDQ
+            forms = choose_forms(self.layers, choices, nodes, self.costs)
         if nodes:
             ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
             wiring = self.target.wire(self.model, ordered, self.scales.has_range)
+            unrounded = (node for node in ordered if name_of(node) in forms.float_results)
+            wiring = without_rounded_results(wiring, unrounded)
         scales = self.scales.of(wiring, clips or {})
-        integer_nodes = frozenset(map(name_of, nodes))
-        fused, rough = self._fused_biases(choices), self._rough_gelus(choices)
-        return Plan(choices, wiring, scales, cost, fused, integer_nodes, rough)
+        return Plan(choices, wiring, scales, cost, frozenset(map(name_of, nodes)), forms)
 
     def added_cost(self, plan: Plan, layer: Layer, choice: Choice) -> float:
         """What `plan.cost` gains if `layer` moves to `choice`, conversions at its borders included.
@@ -132,7 +135,9 @@ class Planner:
             frozenset(use for use in whole.reads if use[0] == layer.name),
             whole.absorbed & {name_of(value.producer() or value) for value in results},
         )
-        return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips))
+        forms = Forms(float_results=plan.forms.float_results & {layer.name})
+        wiring = without_rounded_results(wiring, [layer.node] if forms.float_results else [])
+        return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips), forms=forms)
 
     def with_model(self, model: ir.Model, statistics: Mapping[str, TensorStatistics]) -> "Planner":
         return Planner(model, statistics, self._config, self._lossy)
@@ -234,26 +239,6 @@ class Planner:
             for head, pool in self._pools.items()
             if head not in readers and pool in self._connectors
         }
-
-    def _fused_biases(self, choices: Mapping[str, Choice]) -> frozenset[str]:
-        """`--placement all` keeps to plain QDQ."""
-        return frozenset(
-            layer.name
-            for layer in self.layers
-            if self._weighs_costs and choices[layer.key].format.static
-            if self.costs.fusing_bias_pays(layer)
-        )
-
-    def _rough_gelus(self, choices: Mapping[str, Choice]) -> frozenset[str]:
-        found = set()
-        for layer in self.layers if self._weighs_costs else ():
-            source = layer.input if choices[layer.key].format.ranges else None
-            if (division := producer(source, "Mul")) and source and sole_reader(source):
-                source = division.inputs[0]  # equalization put it there
-            gelu = source.producer() if source and sole_reader(source) else None
-            if gelu is not None and gelu.op_type == "Gelu" and layer.kind == "linear":
-                found.add(name_of(gelu))
-        return frozenset(found)
 
     def _match_lstm_weights(self, choices: dict[str, Choice]) -> None:
         """The kernel takes both of an LSTM's weights, or neither."""

@@ -23,7 +23,7 @@ _GAIN_KEPT = 1 / 3  # of the predicted speedup over 1, at least, by a run with n
 _NO_GAIN = 1.05  # a model that is predicted no faster than this has no speed to keep
 _SPARE = 0.9  # of the loss that the goal allows: aiming lower saves a trial
 _MOST_BISECTIONS, _CLOSE_ENOUGH = 4, 0.5  # in prices, where the cheap upgrades' time costs 1
-_KNEE = 2  # short of the goal, each 1% of time must remove this many percent of the loss
+_KNEE = 3  # short of the goal, each 1% of time must remove this many percent of the loss
 _KNEE_POINTS, _FRONTIER_POINTS = 12, 3
 
 
@@ -122,8 +122,10 @@ class Allocator:
         self._try(min(prices, key=lambda n: (self._remaining(n) + floor) * prices[n]))
 
         def badness(count: int) -> tuple[bool, float]:
+            # A trial on few batches is no surer than the prediction, so each counts for half.
             judgement = self._tried[count].judgement
-            return self._goal.is_broken(judgement), (judgement.loss or 0) * prices[count]
+            loss = math.sqrt((judgement.loss or 0) * (self._remaining(count) + floor))
+            return self._goal.is_broken(judgement), loss * prices[count]
 
         return min(self._tried, key=badness)
 

@@ -1,5 +1,6 @@
 """Score a candidate in its task, on batches that no weight was fitted to."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -71,10 +72,18 @@ class Judge:
             replace(criteria, task=self.task, metric=None),
             criteria.metric,
         )
-        session = runtime.open(self.as_judged(model))
-        self._wanted = [SpilledBatch(session.run(batch.load())) for batch in batches]
+        self._model = model
+        self._wanted = self._float_outputs(batches)
         self._metric_weight: float | None = None
         self._journal = journal or Journal()
+
+    def with_more(self, batches: Sequence[SpilledBatch], progress: Progress) -> "Judge":
+        """Its judgements cannot be compared with this one's."""
+        wider = copy.copy(self)
+        wider.batches = [*self.batches, *batches]
+        outputs = self._float_outputs(progress(batches, "Running the float model", len(batches)))
+        wider._wanted = [*self._wanted, *outputs]
+        return wider
 
     def as_judged(self, model: ir.Model) -> ir.Model:
         """With fixed draws, and with the scores behind an ArgMax among its outputs."""
@@ -100,6 +109,10 @@ class Judge:
         if found.shortfall and self._metric_weight is None:
             self._metric_weight = (found.loss or 1) / found.shortfall
         return replace(found, loss=(found.loss or 0) + (self._metric_weight or 0) * found.shortfall)
+
+    def _float_outputs(self, batches: Iterable[SpilledBatch]) -> list[SpilledBatch]:
+        session = self.runtime.open(self.as_judged(self._model))
+        return [SpilledBatch(session.run(batch.load())) for batch in batches]
 
     def _measure(self, outputs: Iterable[Mapping[str, Any]], batches: Sequence[int]) -> Judgement:
         comparison, metrics = Comparison(self._criteria), []

@@ -17,11 +17,11 @@ from quantcli.search.runs import shared_times
 from quantcli.search.sensitivity import SensitivityAnalyzer
 
 # What cheap upgrades may add in all, as shares of the model's time and size.
-_TIME, _SIZE, _FEW_BITS_SIZE = 0.025, 0.012, 0.12
+_TIME, _SIZE, _FEW_BITS_SIZE = 0.04, 0.012, 0.12
 _SMALL_CHANGE, _SMALL_CHANGE_SHARE = 250_000, 0.1  # bytes that a small model may grow by
 _GROWTH = 0.1  # of the size, that a run with no accuracy gate may add for a good verdict
 _SIZE_PRICE = 0.2  # the whole budget of size is worth this much of that of time
-_WORTH_THE_TIME = 0.1  # the least share of the loss that the whole budget of time must remove
+_WORTH_THE_TIME = 0.16  # the least share of the loss that the whole budget of time must remove
 _WORTH_HALVING = 100_000  # weights: a smaller layer goes straight to float32
 _LEAST_PRICE = 0.01  # so that a move which is free, but of no use, comes late
 

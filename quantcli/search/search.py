@@ -10,16 +10,19 @@ from quantcli.search.allocator import Allocator
 from quantcli.search.deadline import OutOfTime
 from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement, Trial
-from quantcli.search.predictions import predicted_time
+from quantcli.search.predictions import float_time, predicted_time
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import SensitivityAnalyzer
-from quantcli.search.steps import STEPS, equalized, is_tunable
+from quantcli.search.steps import STEPS, Proposal, equalized, is_tunable
 from quantcli.search.study import Study
 
 _MASKING = 1 / 3  # of the noise. Layers with more of it can hide what a step does for the others.
 _TRADE = 4  # each 1% of time that placement saves may add this many percent to the loss
 # The sensitivity analysis may take this many runs on the judge's batches.
 _PASSES, _PASSES_SHORT_OF_GOAL, _THOROUGH = 2, 6, 4
+_SAFELY_MET = 2  # the loss could grow this many times, and the goal would still be met
+_MOST_JUDGED = 64
+_WORK_FOR_STEPS, _WORK_FOR_THE_GUARD = 6e10, 4e11  # multiply-adds in a run on the judged batches
 
 
 @dataclass
@@ -63,10 +66,12 @@ class Search:
         if self._fits and any(is_tunable(recipe, layer) for layer in recipe.planner.layers):
             start = self._equalized(start)
             self._best = start.recipe
+            start = self._on_more_batches(start, _WORK_FOR_STEPS)
             for trial in self._improvements(start, list(STEPS)[1:]):
                 start, self._best = trial, trial.recipe
         if not self._wanted("guard"):
             return Outcome(start.recipe, self._steps)
+        start = self._on_more_batches(start, _WORK_FOR_THE_GUARD)
         outcome, guarded = self._allocate(start)
         if self._undone and _unmasks(start.judgement, guarded.judgement):
             self._best = self._retried(guarded).recipe
@@ -93,20 +98,40 @@ class Search:
         for name in names:
             if (name == "adaround" and self._config.effort != "thorough") or not self._wanted(name):
                 continue
-            proposal = STEPS[name](best.recipe, self._study, self._progress)
-            if proposal and proposal.recipe is None:
-                self._record(name, "skipped", proposal.detail)
-            elif proposal and proposal.recipe:
-                trial = self._judge.trial(proposal.recipe, self._progress, f"Trying {name}")
-                new, old = trial.judgement, best.judgement
-                worse = (
-                    new.is_clearly_worse_than(old) if proposal.trusted else new.is_worse_than(old)
-                )
-                self._record(name, "undone" if worse else "kept", proposal.detail, new)
-                if worse:
-                    self._undone.append((name, best.recipe))
-                else:
+            while proposal := STEPS[name](best.recipe, self._study, self._progress):
+                if trial := self._kept(name, proposal, best):
                     yield (best := trial)
+                if not (trial and proposal.repeats):
+                    break
+
+    def _kept(self, name: Algorithm, proposal: Proposal, best: Trial) -> Trial | None:
+        if proposal.recipe is None:
+            self._record(name, "skipped", proposal.detail)
+            return None
+        trial = self._judge.trial(proposal.recipe, self._progress, f"Trying {name}")
+        new, old = trial.judgement, best.judgement
+        worse = new.is_clearly_worse_than(old) if proposal.trusted else new.is_worse_than(old)
+        self._record(name, "undone" if worse else "kept", proposal.detail, new)
+        if worse:
+            self._undone.append((name, best.recipe))
+        return None if worse else trial
+
+    def _on_more_batches(self, start: Trial, work: float) -> Trial:
+        """Near the goal, few batches would keep a harmful step, or stop at the first lucky trial.
+
+        The sampled batches may serve: they shaped the weights, but most of the loss comes from
+        rounding activations.
+        """
+        judged, first = len(self._judge.batches), len(self._study.judged)
+        most = min(int(work / max(float_time(start.recipe.planner), 1)), _MOST_JUDGED)
+        more = self._study.sampled[judged - first : max(most - first, 0)]
+        if self._goal.loss_factor(start.judgement) >= _SAFELY_MET or len(more) < judged / 2:
+            return start
+        self._judge = self._judge.with_more([entry.batch for entry in more], self._progress)
+        start = self._judge.trial(start.recipe, self._progress, "Judging on more batches")
+        detail = f"the same model, judged on {judged + len(more)} batches from here on"
+        self._record("more batches", "kept", detail, start.judgement)
+        return start
 
     def _allocate(self, start: Trial) -> tuple[Outcome, Trial]:
         passes = _PASSES if self._goal.is_met(start.judgement) else _PASSES_SHORT_OF_GOAL

@@ -2,8 +2,8 @@
 
 A probe quantizes some layers and nothing else, and runs the model from the first of them on.
 Where there are too many layers to probe each alone, they are probed in groups: by depth, and by
-their place in a repeated block. Each layer's own noise is then scaled until every group sums to
-what was measured (iterative proportional fitting), and the worst layers are probed alone.
+their place in a repeated block. Each layer's own noise is then scaled toward what its groups
+measured, and the worst layers are probed alone.
 """
 
 import itertools
@@ -20,9 +20,10 @@ from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.segments import Segment, split
 from quantcli.numerics.formats import FLOAT32
-from quantcli.planning.plan import Choice, Plan, Wiring
+from quantcli.planning.plan import Choice, Forms, Plan, Wiring
 from quantcli.progress import Progress
 from quantcli.runtimes import Session
+from quantcli.search.attribution import attribute
 from quantcli.search.judge import Judge, Judgement, Trial
 from quantcli.search.noise import LocalNoise, local_noise
 
@@ -31,7 +32,8 @@ _SEGMENTS = 12  # a probe starts at its layer's segment, which halves the work
 _ALWAYS_AFFORDABLE = 2e10
 _OPEN_A_WEIGHT, _OPEN_A_NODE = 300, 1e7
 _DEPTHS, _ROLES, _FEWEST_IN_A_ROLE = 6, 8, 3
-_FITTING_ROUNDS = 20
+_UNKNOWN_VARIANCE, _LEAST_VARIANCE = 0.5, 1e-3
+_NEGLIGIBLE = 0.1  # of a probe's mean noise, so that a batch with none has a logarithm
 
 _Group: TypeAlias = tuple[Layer, ...]
 
@@ -81,13 +83,13 @@ class SensitivityAnalyzer:
             for group in progress(groups, "Ranking groups of layers", len(groups)):
                 self._probe(group)
             left = max(self._budget - sum(map(self._cost, groups)), self._budget / 4)
-        suspects = sorted(self.layers, key=self._fitted(own).__getitem__, reverse=True)
+        suspects = sorted(self.layers, key=self._fitted(own, groups).__getitem__, reverse=True)
         spent = itertools.accumulate(self._cost((layer,)) for layer in suspects)
         suspects = suspects[: max(1, sum(cost <= left * (1 + 1e-9) for cost in spent))]
         for layer in progress(suspects, "Ranking layers", len(suspects)):
             self._probe((layer,))
         self._sessions, self._entries = [], []  # make room for the candidates
-        fitted = self._fitted(own)
+        fitted = self._fitted(own, groups)
         scale = (self._total or 1) / (sum(fitted.values()) or 1)
         self.losses = {layer: loss * scale for layer, loss in fitted.items()}
 
@@ -123,14 +125,18 @@ class SensitivityAnalyzer:
         repeated.sort(key=lambda role: -sum(own[layer] for layer in role))
         return list(dict.fromkeys([*depths, *repeated[:_ROLES]]))
 
-    def _fitted(self, own: Mapping[Layer, float]) -> dict[Layer, float]:
-        losses = dict(own)
-        for _ in range(_FITTING_ROUNDS):
-            for group, judgement in self._measured.items():  # single layers come last, and so hold
-                if judgement.loss is not None:
-                    factor = max(judgement.loss, 1e-30) / sum(losses[layer] for layer in group)
-                    losses |= {layer: losses[layer] * factor for layer in group}
-        return losses
+    def _fitted(self, own: Mapping[Layer, float], groups: Sequence[_Group]) -> dict[Layer, float]:
+        losses = {group: j.loss for group, j in self._measured.items() if j.loss is not None}
+        return attribute(own, groups, losses, self._variance())
+
+    def _variance(self) -> float:
+        """Of a probe's log loss, from how the batches disagree on which probes are the worst."""
+        noises = np.array([judgement.noises for judgement in self._measured.values()], float)
+        if noises.ndim < 2 or min(noises.shape) < 2 or not np.isfinite(noises).all():
+            return _UNKNOWN_VARIANCE
+        logs = np.log(noises + _NEGLIGIBLE * noises.mean(1, keepdims=True) + 1e-30)
+        logs -= logs.mean(0)
+        return max(float(logs.var(1, ddof=1).mean()) / noises.shape[1], _LEAST_VARIANCE)
 
     def _cost(self, group: _Group) -> float:
         places = {self._places[layer.key] for layer in group}
@@ -193,7 +199,9 @@ def _joined(plans: Sequence[Plan]) -> Plan:
     )
     # Where one layer reads what another writes, the writer's scale wins: it holds the clamp.
     scales = {name: scale for plan in reversed(plans) for name, scale in plan.scales.items()}
-    return Plan({key: c for plan in plans for key, c in plan.layers.items()}, wiring, scales)
+    forms = Forms(float_results=frozenset().union(*(plan.forms.float_results for plan in plans)))
+    layers = {key: choice for plan in plans for key, choice in plan.layers.items()}
+    return Plan(layers, wiring, scales, forms=forms)
 
 
 def _advance(segment: Segment, session: Session, tensors: dict[str, Any]) -> dict[str, Any]:

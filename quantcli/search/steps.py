@@ -1,5 +1,6 @@
 """The algorithms behind one interface: each proposes a changed recipe, for the search to judge."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -15,7 +16,7 @@ from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.parts import Algorithm, QuantizationSettings
 from quantcli.data.split import Numbered
 from quantcli.graph.edit import all_values, name_of
-from quantcli.graph.flow import sensitive_range
+from quantcli.graph.flow import around_convolutions, sensitive_range
 from quantcli.graph.layers import Layer, shared_weights
 from quantcli.numerics.affine import Range
 from quantcli.planning.plan import Choice
@@ -23,6 +24,7 @@ from quantcli.progress import Progress
 from quantcli.search.recipe import Recipe
 from quantcli.search.study import Study, loaded
 
+_PARTS, _FEWEST_IN_A_PART = 4, 8  # of the feature maps, by depth
 _LEVELS = {"full": 127, "pairs": 100, "reduce_range": 64}
 
 
@@ -30,6 +32,7 @@ class Proposal(NamedTuple):
     recipe: Recipe | None  # None: the algorithm found nothing to change
     detail: str
     trusted: bool = False  # it seldom harms, so only a clear loss undoes it
+    repeats: bool = False  # if it is kept, the algorithm may have more to propose
 
 
 # An algorithm that does not apply to the recipe gives None, and the report does not list it.
@@ -48,28 +51,24 @@ def _equalize(recipe: Recipe, study: Study, progress: Progress) -> Proposal:
 
 
 def _keep_extremes(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
-    """Least squared error clips rare large values, which in a detector are the objects."""
-    planner, values = recipe.planner, {name_of(v): v for v in all_values(recipe.planner.model)}
-    names = [
-        k
-        for k, s in recipe.plan.scales.items()
-        if s.method == "mse" and planner.scales.is_automatic(k)
-    ]
-    clips = {
-        name: choose_range(
-            planner.statistics[name],
-            "minmax",
-            QuantizationSettings(),
-            sensitive_range(values[name]),
-        )
-        for name in names
-        if name in planner.statistics
+    """Least squared error clips rare large values, which late in a detector are the objects.
+
+    Early on they are only sharp edges, so each proposal goes one part further back.
+    """
+    planner, maps = recipe.planner, around_convolutions(recipe.planner.layers)
+    whole = {
+        name: choose_range(tensor, "minmax", QuantizationSettings(), sensitive_range(value))
+        for value in all_values(planner.model)
+        if value in maps and (name := name_of(value)) in recipe.plan.scales
+        if (tensor := planner.statistics.get(name)) and planner.scales.is_automatic(name)
     }
-    return (
-        Proposal(replace(recipe, clips=clips), f"{len(clips)} range(s) left unclipped")
-        if clips
-        else None
-    )
+    clipped = [name for name, span in whole.items() if recipe.clips.get(name) != span]
+    if not clipped or planner.target.wide_activations:
+        return None
+    part = clipped[-max(math.ceil(len(whole) / _PARTS), _FEWEST_IN_A_PART) :]
+    clips = {**recipe.clips, **{name: whole[name] for name in part}}
+    detail = f"{len(whole) - len(clipped) + len(part)} of {len(whole)} range(s) left unclipped"
+    return Proposal(replace(recipe, clips=clips), detail, repeats=True)
 
 
 def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
@@ -120,8 +119,8 @@ def _rounding(name: Algorithm, detail: str) -> Propose:
 STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
     "equalization": _equalize,
     "gptq": _rounding("gptq", "rounding errors compensated through the Hessian"),
-    "extremes": _keep_extremes,
     "clipping": _clip,
+    "extremes": _keep_extremes,
     "adaround": _rounding("adaround", "gradient-based rounding"),
     "bias-correction": _rounding("bias-correction", "layers' means restored"),
 }

@@ -23,7 +23,8 @@ class Study:
     tensors: Mapping[str, TensorStatistics]  # over every calibration batch
     samples: Samples
     judged: Sequence[Kept]  # they gave no samples, unless there are too few batches
-    fit_statistics: Mapping[str, TensorStatistics]  # over a few of those that did
+    sampled: Sequence[Kept]
+    fit_statistics: Mapping[str, TensorStatistics]  # over a few of the sampled ones
     others: Sequence[Kept]  # some of the other batches, to observe again
     observe: Observe
 
@@ -59,6 +60,7 @@ def study(
         tensors,
         samples,
         judged,
+        () if judged is fitting else fitting,
         fit_statistics,
         fitting[few:][:_OBSERVED_AGAIN] or fitting,
         observe,

@@ -28,5 +28,6 @@ def test_a_wide_lstm_runs_on_its_integer_kernel(inputs, direction, mode):
 def test_any_other_lstm_computes_in_float(hidden, settings):
     result = on_integers(lstm(hidden), **settings)
     assert result.kernels["LSTM"] == 1
-    assert result.report["layers"][0]["precision"] == "int8-weights"
+    stored = "fp16" if "target" in settings else "int8-weights"
+    assert result.report["layers"][0]["precision"] == stored
     assert result.sqnr() > 28

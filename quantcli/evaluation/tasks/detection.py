@@ -113,12 +113,16 @@ class Detection(Task):
 
 def _overlaps(boxes: Array, others: Array) -> Array:
     """The IoU of every pair, and 0 where their classes differ."""
+    return _iou(boxes, others) * (boxes[:, 5:] == others[:, 5])
+
+
+def _iou(boxes: Array, others: Array) -> Array:
     a, b = boxes[:, None], others[None]
     sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
     shared = sides.clip(0).prod(-1)
     union = sum((box[..., 2:4] - box[..., :2]).prod(-1) for box in (a, b)) - shared
     same = (a[..., :4] == b[..., :4]).all(-1)  # which holds for boxes with no area too
-    return np.where(same, 1, shared / np.maximum(union, 1e-30)) * (a[..., 5] == b[..., 5])
+    return np.where(same, 1, shared / np.maximum(union, 1e-30))
 
 
 def _unmatched(boxes: Array, others: Array, threshold: float) -> int:
@@ -136,8 +140,11 @@ def _noise(boxes: Array, others: Array, threshold: float) -> tuple[float, float]
     """How far each likely box is from its nearest, in score and place, so order does not matter."""
     boxes = boxes[boxes[:, 4] > threshold / 2][:_MOST_BOXES]
     scores = boxes[:, 4]
-    moved = scores[:, None] * (1 - _overlaps(boxes, others)) / 2
+    moved = scores[:, None] * (1 - _iou(boxes, others)) / 2
     distances = np.square(scores[:, None] - others[:, 4]) + np.square(moved)
+    # Up to a score of a half, another class may be tied with the box's own, and the least noise
+    # swaps them. Counting that as a lost box would let one tie outweigh a hundred boxes.
+    distances += (boxes[:, 5:] != others[:, 5]) * np.square(np.maximum(scores - 0.5, 0))[:, None]
     distances[moved >= scores[:, None] / 2] = np.inf  # another object altogether
     nearest = np.minimum(distances.min(1, initial=np.inf), np.square(scores - threshold / 4))
     weights = np.square(np.minimum(scores / threshold, 1))

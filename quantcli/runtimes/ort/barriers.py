@@ -53,7 +53,16 @@ def protect_plan(editor: Editor, layers: Iterable[tuple[Layer, Format]]) -> None
     for node in list(editor.model.graph.all_nodes()):
         if is_wrong_on_integers(node):
             keep_in_float(editor, node)
+        elif _is_float_pool_before_q(node):
+            _part_from_readers(editor, node.outputs[0])
     keep_layout_of_resizes(editor)
+
+
+def _is_float_pool_before_q(node: ir.Node) -> bool:
+    """The runtime would move the Q ahead of it, and pool integers slowly, with channels first."""
+    reader = sole_reader(node.outputs[0]) if node.op_type == "MaxPool" else None
+    before_q = reader is not None and reader.op_type == "QuantizeLinear"
+    return before_q and producer(node.inputs[0], "DequantizeLinear") is None
 
 
 def keep_layout_of_resizes(editor: Editor) -> None:

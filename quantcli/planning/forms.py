@@ -1,0 +1,67 @@
+"""Where a form other than plain QDQ pays, on a target whose kernels have prices."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from quantcli.graph.edit import name_of, producer, sole_reader
+from quantcli.graph.flow import integer_maker, integer_results, silu_of, trailing_clamp
+from quantcli.graph.layers import Layer
+from quantcli.planning.costs import Costs
+from quantcli.planning.plan import Choice, Forms, Wiring
+
+
+def choose_forms(
+    layers: Sequence[Layer], choices: Mapping[str, Choice], nodes: Collection[ir.Node], costs: Costs
+) -> Forms:
+    """`nodes` run on integers with calibrated ranges."""
+    static = [layer for layer in layers if layer.node in nodes]
+    rounding = [layer for layer in layers if choices[layer.key].format.ranges]
+    pools = (node for node in nodes if node.op_type == "MaxPool" and node.inputs[0])
+    return Forms(
+        fused_biases=frozenset(x.name for x in static if costs.fusing_bias_pays(x)),
+        rough_gelus=frozenset(map(name_of, filter(None, map(_gelu_before, rounding)))),
+        float_results=frozenset(x.name for x in static if _writes_floats(x, nodes)),
+        lone_pools=frozenset(name_of(pool) for pool in pools if _maker(pool) not in nodes),
+        transposes_keys=any(layer.kind == "linear" for layer in rounding),
+    )
+
+
+def without_rounded_results(wiring: Wiring, convolutions: Iterable[ir.Node]) -> Wiring:
+    """Their results stay float, to the end of a SiLU."""
+    floats, readers, clamps = set[str](), set[str](), set[str]()
+    for conv in convolutions:
+        (result,), clamp = integer_results(conv), trailing_clamp(conv.outputs[0])
+        silu = silu_of(result)
+        floats |= {name_of(result), *(name_of(node.outputs[0]) for node in silu[:1])}
+        readers |= set(map(name_of, silu))
+        clamps |= {name_of(clamp)} if clamp else set()
+    reads = frozenset(use for use in wiring.reads if use[0] not in readers)
+    return replace(
+        wiring, written=wiring.written - floats, reads=reads, absorbed=wiring.absorbed - clamps
+    )
+
+
+def _writes_floats(layer: Layer, nodes: Collection[ir.Node]) -> bool:
+    """A SiLU is as fast in float, and any other float reader would only undo the rounding."""
+    settings = layer.node.attributes
+    if layer.kind != "conv" or layer.groups > 1 or layer.shape[2:] != (1, 1):
+        return False
+    if any(settings.get_ints("pads", ())) or max(settings.get_ints("strides", [1])) > 1:
+        return False
+    (result,) = integer_results(layer.node)
+    is_silu = result is layer.node.outputs[0] and bool(silu_of(result))
+    return is_silu or not any(reader in nodes for reader in result.consumers())
+
+
+def _maker(node: ir.Node) -> ir.Node | None:
+    return integer_maker(node.inputs[0]) if node.inputs[0] else None
+
+
+def _gelu_before(layer: Layer) -> ir.Node | None:
+    source = layer.input
+    if (division := producer(source, "Mul")) and source and sole_reader(source):
+        source = division.inputs[0]  # equalization put it there
+    gelu = source.producer() if source and sole_reader(source) else None
+    return gelu if gelu and gelu.op_type == "Gelu" and layer.kind == "linear" else None
