@@ -163,6 +163,15 @@ def test_a_box_that_wavers_about_the_threshold_is_kept_and_empty_anchors_weigh_n
     assert compared(task, (wanted, noisy)).loss() == 0
 
 
+def test_a_tie_between_classes_adds_little_loss_and_a_sure_class_that_changes_much():
+    def loss(first, second):
+        pair = (yolo([10, 10, 8, 8, *scores]) for scores in ((first, second), (second, first)))
+        return compared(recognised({"y": yolo()}), tuple(pair)).loss()
+
+    assert loss(0.41, 0.4) == 0
+    assert loss(0.9, 0.05) == pytest.approx(0.4**2 / 0.9**2)
+
+
 def test_iou_is_over_the_whole_set():
     def image(*pixels):
         return {"y": np.array([[pixels]])}

@@ -175,3 +175,31 @@ def test_a_frontier_points_flag_gives_its_score_and_no_point_is_worse_in_every_w
 
 def test_a_size_limit_that_keeps_a_gate_out_of_reach_is_named():
     assert "within --max-size" in guarded(min_sqnr=150, max_size=1).report["advice"][0]
+
+
+def test_more_batches_are_judged_only_near_the_goal():
+    def names(**gates):
+        return [step["name"] for step in guarded(exclude=["weak"], **gates).report["steps"]]
+
+    assert "more batches" in names(min_sqnr=45)
+    assert "more batches" not in names(min_sqnr=10)
+
+
+def test_late_feature_maps_keep_their_extremes_for_as_far_back_as_that_helps():
+    """Rare large values come twice: early as noise that nothing reads, late as the signal."""
+    eye = np.eye(16, dtype=np.float32)[..., None, None]
+    deaf = eye * (np.arange(16) > 0)[:, None, None].astype(np.float32)
+    early = " ".join(f"h{i + 1} = Conv(h{i}, {'deaf' if i == 7 else 'eye'})" for i in range(8))
+    late = " ".join(f"g{i + 1} = Conv(g{i}, eye)" for i in range(7))
+    text = f"""(float[1,16,48,48] h0) => (float[] y) {{
+        {early} g0 = Abs(h0) {late} over = Sub(g7, high) rare = Relu(over) y = Add(h8, rare)
+    }}"""
+    model = build(text, eye=eye, deaf=deaf, high=20.0)
+    data = batches(model, 12)
+    for batch in data:
+        batch["h0"][0, 0, 0, 0] = 40
+    result = on_integers(model, data, effort="balanced", without=["equalization", "guard"])
+    tries = [step["outcome"] for step in result.report["steps"] if step["name"] == "extremes"]
+    assert tries == ["kept", "undone"]
+    ranges = {name: tensor["range"][1] for name, tensor in result.report["tensors"].items()}
+    assert ranges["h3"] < 35 and ranges["g3"] == pytest.approx(40, rel=0.01)

@@ -21,7 +21,7 @@ def pointwise_as_product(editor: Editor, conv: ir.Node) -> None:
     result, (values, scale, zero) = conv.outputs[0], data.inputs
     step = editor.steps(conv, f"{name_of(result)}_pointwise")
     rows = step("Transpose", values, perm=TO_CHANNELS_LAST)
-    matrix = step("Transpose", step("Flatten", weight.inputs[0]), perm=[1, 0])
+    matrix = step("Transpose", step("Reshape", weight.inputs[0], np.array([0, -1])), perm=[1, 0])
     inputs = [rows, matrix, scale, weight.inputs[1], zero, None, _float_bias(editor, conv)]
     product = editor.make(f"{CONTRIB}.MatMulIntegerToFloat", inputs, name_of(result))
     last = _channels_last_until(result)
