@@ -117,7 +117,8 @@ class Checker:
             return
         sessions.pop()  # make room for the sessions that explain the speed
         if speed and self.prepared and venue.is_onnx_runtime:
-            self._explain(speed, sessions[0], other.model, batches)
+            on_integers = any(layer.get("integer_kernel") for layer in result.layers)
+            self._explain(speed, sessions[0], other.model, batches, on_integers)
         evaluation.measured = replace(evaluation.measured, speed=speed)
 
     def _filler(self) -> list[Batch]:
@@ -130,16 +131,23 @@ class Checker:
         return []
 
     def _explain(
-        self, speed: Speed, reference: Session, written: ir.Model, batches: Sequence[Batch]
+        self,
+        speed: Speed,
+        reference: Session,
+        written: ir.Model,
+        batches: Sequence[Batch],
+        on_integers: bool,
     ) -> None:
         """Where a gain came from, or where the time goes if there is none."""
         runtime = self.venue.reference(self.source.path)
         if speed["speedup"] < _CLEAR_GAIN:
             slowest = operator_times(written, runtime, batches[:1])[:_SLOWEST_OPERATORS]
             speed["operators"] = {entry["op"]: entry["share"] for entry in slowest}
+        elif not on_integers:
+            speed["cleanup"] = speed["speedup"]
         elif self.prepared:
             sessions = [reference, runtime.open(self.prepared)]
-            times = time_runs(sessions, batches, 1, _CLEANUP_PAIRS, speed["runs"], _CLEANUP_SECONDS)
+            times = time_runs(sessions, batches, 2, _CLEANUP_PAIRS, speed["runs"], _CLEANUP_SECONDS)
             speed["cleanup"] = speedups(times)[1]
 
 

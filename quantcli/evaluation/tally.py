@@ -13,6 +13,7 @@ from quantcli.evaluation.interval import ErrorRate
 from quantcli.record import OutputError, Part
 
 MAX_DECIBELS = 200.0
+_ROUNDING = 1e-5
 _LARGEST = float(np.finfo(np.float32).max)
 # Sums are float64, so that squares neither overflow nor vanish; a chunk's copies stay in cache.
 _CHUNK_VALUES = 1 << 15
@@ -101,7 +102,8 @@ class Tally:
         self._sum += float(wanted.sum())
         self._other += energy
         self._product += product
-        self._unit_range = self._unit_range and wanted.min() >= 0 and wanted.max() <= 1
+        # ONNX Runtime's Sigmoid can pass either bound by a rounding error.
+        self._unit_range = self._unit_range and max(-wanted.min(), wanted.max() - 1) <= _ROUNDING
         found -= wanted
         pair *= pair
         self._max_error = max(self._max_error, math.sqrt(pair[1].max()))

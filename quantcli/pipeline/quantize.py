@@ -126,6 +126,10 @@ def quantize_graph(
         )
     if built.restored:
         report["data"]["notes"].append(f"Resumed with {built.restored} saved result(s).")
+    elif config.resume:
+        report["data"]["notes"].append(
+            "Nothing had been saved to resume, so the search began anew."
+        )
     wanted = report["passed"] or config.keep_failed
     report["output"] = str(output) if wanted else None
     if wanted:
@@ -138,7 +142,7 @@ def lateness(started: float, config: Config) -> Iterator[str]:
     if config.time_limit and (spent := time.monotonic() - started) > _LATE * config.time_limit:
         yield (
             f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because calibration "
-            "and the check alone need that long. Give less data, with --limit."
+            "and the check alone need that long. Give less, with --limit or a smaller --eval-data."
         )
 
 

@@ -29,10 +29,9 @@ def warnings(report: Report, outcome: Outcome, config: QuantizationSettings) -> 
         why = "a CPU computes float16 in float32" if config.float_type == "fp16" else why
         yield f"The model measured {change} than float here: {why}."
     if outcome.out_of_time:
-        yield (
-            "--time-limit stopped the search. This is the best model that it had found. Less data, "
-            "with --limit, leaves more time to search."
-        )
+        stopped = "stopped the search. This is the best model that it had found"
+        stopped = stopped if outcome.steps else "left no time to search, as with --effort fast"
+        yield (f"--time-limit {stopped}. Less data, with --limit, leaves more time to search.")
     if config.float_type == "fp16" and not outcome.recipe.planner.statistics:
         yield "With no data, a tensor that overflows float16 cannot be found. Give --data."
     if config.calibration and outcome.lacked_samples:

@@ -53,6 +53,11 @@ def add_plan(
 def add_check(report: Report, outcome: Outcome, checked: Check, config: Config) -> None:
     add_measured(report, checked.evaluation.measured, config)
     add_runtime(report, checked)
+    # Only the weights differ from point to point, so the written model's size corrects them all.
+    if chosen := next((point for point in outcome.frontier if point["chosen"]), None):
+        excess = chosen["bytes"] - report["size"]["bytes"]
+        for point in outcome.frontier if config.float_type == "fp32" else ():
+            point["bytes"] -= excess
     report["warnings"] += [
         *checked.evaluation.warnings,
         *checked.warnings,

@@ -110,6 +110,8 @@ def describe_gate(gate: Gate) -> str:
     # Show enough digits that a near miss does not read as a tie.
     digits = next((n for n in range(4, 17) if _differ(gate["value"], gate["limit"], n)), 4)
     value = text.number(gate["value"], f".{digits}g", unit)
+    if gate["name"] == "min-score" and round(gate["limit"], 2) == gate["limit"]:
+        value = text.score(gate["value"])  # as the verdict's line rounds it
     return f"--{gate['name']} {gate['limit']:.10g}: measured {value}" + (
         f"; {detail}" if detail else ""
     )

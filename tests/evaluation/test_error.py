@@ -91,7 +91,8 @@ def test_three_scales_and_a_dead_column():
 
 def test_probabilities_and_a_chance_zero_make_no_parts():
     probabilities = np.tile([0.99, 0.00999, 0.00001], (9, 1))
-    for wanted in (probabilities, np.array([[3.0, -2.0, 0.01]])):
+    past_one = np.tile([1.0000001, 0.00999, 0.00001], (9, 1))  # as the runtime's Sigmoid gives
+    for wanted in (probabilities, past_one, np.array([[3.0, -2.0, 0.01]])):
         error = judge((wanted, wanted + 0.001))["outputs"]["y"]
         assert "parts" not in error
         assert error["agreement"] == 100

@@ -173,6 +173,12 @@ def test_a_frontier_points_flag_gives_its_score_and_no_point_is_worse_in_every_w
     ]
 
 
+def test_the_chosen_point_has_the_written_models_size():
+    result = guarded()
+    (chosen,) = (point for point in result.report["frontier"] if point["chosen"])
+    assert chosen["bytes"] == result.path.stat().st_size
+
+
 def test_a_size_limit_that_keeps_a_gate_out_of_reach_is_named():
     assert "within --max-size" in guarded(min_sqnr=150, max_size=1).report["advice"][0]
 

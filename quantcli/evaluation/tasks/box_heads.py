@@ -135,7 +135,7 @@ def _by_image(array: Array) -> Array:
 
 
 def _is_unit(values: Array) -> bool:
-    return bool(((values >= 0) & (values <= 1)).all())
+    return bool((np.abs(values - 0.5) <= 0.5 + 1e-5).all())  # a Sigmoid may round past 1
 
 
 def _corners(boxes: Array) -> Array:
