@@ -12,7 +12,8 @@ from quantcli.graph.operators import Trait, has
 from quantcli.graph.prepare.opset import opset_of
 
 _DRAWS = 65521  # a prime, so that the draws do not repeat along any axis
-_RANGE_OPSET = 11
+_STRIDES, _OUTER_STRIDE = (1, 40493, 27139), 19838  # through the draws, from the last axis back
+_INTEGER_MAX_OPSET, _ALLOWZERO_OPSET = 12, 14
 
 
 def is_random(model: ir.Model) -> bool:
@@ -27,7 +28,7 @@ def with_fixed_draws(model: ir.Model) -> ir.Model:
     InlinePass()(model)
     editor = Editor(model)
     for node in list(_random_nodes(model)):
-        if node.op_type.startswith("Random") and opset_of(model) >= _RANGE_OPSET:
+        if node.op_type.startswith("Random") and opset_of(model) >= _INTEGER_MAX_OPSET:
             _look_up_draws(editor, node)
         else:  # a seed repeats the draws of each session, though not those of each run
             seed = (
@@ -61,9 +62,20 @@ def _look_up_draws(editor: Editor, node: ir.Node) -> None:
     shape = (
         step("Shape", like) if like else np.array(node.attributes.get_ints("shape", ()), np.int64)
     )
-    count = step("Size", step("ConstantOfShape", shape))
-    places = step("Mod", step("Range", np.int64(0), count, np.int64(1)), np.int64(_DRAWS))
-    values = step("Reshape", step("Gather", draws.astype(np.float32), places), shape)
+    rest = step("Range", np.int64(0), step("Size", step("ConstantOfShape", shape)), np.int64(1))
+    # A draw goes by its position along each axis, so a clip that is one frame longer in the other
+    # model still gets the same noise.
+    sizes = step("Concat", np.ones(len(_STRIDES), np.int64), shape, axis=0)
+    places: Any = np.int64(0)
+    for axis, stride in enumerate(_STRIDES, 1):
+        size = step("Max", step("Gather", sizes, np.int64(-axis)), np.int64(1))
+        places = step("Add", places, step("Mul", step("Mod", rest, size), np.int64(stride)))
+        rest = step("Div", rest, size)
+    places = step(
+        "Mod", step("Add", places, step("Mul", rest, np.int64(_OUTER_STRIDE))), np.int64(_DRAWS)
+    )
+    empty_too = {"allowzero": 1} if opset_of(editor.model) >= _ALLOWZERO_OPSET else {}
+    values = step("Reshape", step("Gather", draws.astype(np.float32), places), shape, **empty_too)
     dtype = node.attributes.get_int("dtype") or (like and like.dtype) or ir.DataType.FLOAT
     editor.replace(node.outputs[0], step("Cast", values, to=int(dtype)))
     assert node.graph is not None

@@ -127,9 +127,7 @@ def quantize_graph(
     if built.restored:
         report["data"]["notes"].append(f"Resumed with {built.restored} saved result(s).")
     elif config.resume:
-        report["data"]["notes"].append(
-            "Nothing had been saved to resume, so the search began anew."
-        )
+        report["data"]["notes"].append("No checkpoint was found, so the search began anew.")
     wanted = report["passed"] or config.keep_failed
     report["output"] = str(output) if wanted else None
     if wanted:

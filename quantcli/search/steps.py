@@ -116,13 +116,19 @@ def _rounding(name: Algorithm, detail: str) -> Propose:
     )
 
 
+def _correct_biases(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
+    if not any(layer.takes_bias for layer in recipe.planner.layers):
+        return Proposal(None, "no layer has a bias")
+    return _rounding("bias-correction", "layers' means restored")(recipe, study, progress)
+
+
 STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
     "equalization": _equalize,
     "gptq": _rounding("gptq", "rounding errors compensated through the Hessian"),
     "clipping": _clip,
     "extremes": _keep_extremes,
     "adaround": _rounding("adaround", "gradient-based rounding"),
-    "bias-correction": _rounding("bias-correction", "layers' means restored"),
+    "bias-correction": _correct_biases,
 }
 
 

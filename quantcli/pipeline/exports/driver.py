@@ -59,6 +59,11 @@ class Wiring:
             for port in self.ports
             if not (port is self.ids or port.name in known or _is_made_up(port))
         ]
+        if any(port.name == _ENCODED for port in unknown):
+            raise InputError(
+                f"{path}: reads an encoder's output, and there is no encoder_model.onnx beside it. "
+                "Put that file back, or export the model again."
+            )
         if self.ids is None or unknown or all(port.name != "logits" for port in outputs):
             cause = f"its input {describe_ports(unknown)} is unknown" if unknown else ""
             raise InputError(

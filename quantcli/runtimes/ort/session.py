@@ -8,6 +8,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantcli.errors import InputError, first_line
+from quantcli.runtimes.heap import release_freed_memory
 from quantcli.runtimes.ort.custom_ops import refuse_unknown_operator
 from quantcli.runtimes.skeleton import as_file
 
@@ -56,6 +57,7 @@ def open_runtime(
         ort.preload_dlls()
     # A plug-in, such as QNN's, is named in the options alone.
     providers = None if options.has_providers() else [(name, _PROVIDER_OPTIONS.get(provider, {}))]
+    release_freed_memory()
     with as_file(model) as path:
         try:
             runtime = ort.InferenceSession(str(path), options, providers, enable_fallback=False)

@@ -184,4 +184,4 @@ def test_what_cannot_be_driven_is_named():
     refused("a", "judged by what they generate", task="ctc")
     refused("a/encoder_model.onnx", "give the export's folder", task="generation")
     Path("a/encoder_model.onnx").unlink()
-    refused("a", "its input encoder_hidden_states .* is unknown")
+    refused("a", "there is no encoder_model.onnx beside it")
