@@ -7,6 +7,7 @@ Two sides with a price for each crossing is a minimum cut, which has an exact an
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -20,9 +21,14 @@ from quantcli.planning.costs import Costs
 _INTEGER, _FLOAT = "integer", "float"
 _TOTAL_CAPACITY = 1 << 28  # the solver counts in int32
 
+Penalties: TypeAlias = Mapping[frozenset[ir.Node], float]  # paid if any of the nodes is on integers
+
 
 def place(
-    prices: Mapping[ir.Node, tuple[float, float]], readers: Collection[ir.Node], costs: Costs
+    prices: Mapping[ir.Node, tuple[float, float]],
+    readers: Collection[ir.Node],
+    costs: Costs,
+    penalties: Penalties | None = None,
 ) -> tuple[set[ir.Node], float]:
     """The nodes that go on integers, and the whole price.
 
@@ -46,6 +52,9 @@ def place(
         ]
         for side in sides:
             edges[node, side] += costs.conversion(value)
+    for nodes, penalty in (penalties or {}).items():
+        edges[nodes, _FLOAT] = penalty
+        edges |= {(node, nodes): math.inf for node in nodes if node in prices}
     integer = _source_side(edges)
     price = sum(c for (start, end), c in edges.items() if start in integer and end not in integer)
     return {node for node in prices if node in integer}, price

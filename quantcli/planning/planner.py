@@ -35,7 +35,7 @@ from quantcli.numerics.formats import (
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
 from quantcli.planning.forms import choose_forms, without_rounded_results
-from quantcli.planning.placement import neighbourhood, place
+from quantcli.planning.placement import Penalties, neighbourhood, place
 from quantcli.planning.plan import Choice, Forms, Plan, Wiring
 from quantcli.planning.scales import Scales
 from quantcli.planning.targets import target_of
@@ -111,14 +111,9 @@ class Planner:
         before = self._local_cost(plan, layer, plan.layers[layer.key].format)
         return self._local_cost(plan, layer, choice.format) - before
 
-    def leaving(self, plan: Plan, penalties: Mapping[Layer, float]) -> tuple[set[Layer], float]:
-        """The convolutions that leave the integers if staying costs `penalties` more.
-
-        It also gives what `plan.cost` then gains.
-        """
-        nodes, cost = self._place(plan.layers, penalties)
-        paid = sum(penalty for layer, penalty in penalties.items() if layer.node in nodes)
-        return {x for x in penalties if x.node not in nodes}, cost - paid - plan.cost
+    def integer_nodes_at(self, plan: Plan, penalties: Penalties) -> set[ir.Node]:
+        """Those of `plan` that stay on integers when that costs more."""
+        return self._place(plan.layers, penalties)[0]
 
     def alone(self, layer: Layer, plan: Plan, clips: Mapping[str, Range]) -> Plan:
         """The part of `plan` that is one layer's: its weight, its input and what it writes."""
@@ -190,7 +185,7 @@ class Planner:
         return self.moved(choice, layer, format, reason)
 
     def _place(
-        self, choices: Mapping[str, Choice], penalties: Mapping[Layer, float] | None = None
+        self, choices: Mapping[str, Choice], penalties: Penalties | None = None
     ) -> tuple[set[ir.Node], float]:
         """The nodes that run on integers with calibrated ranges, and the model's cost."""
         prices: dict[ir.Node, tuple[float, float]] = {}
@@ -200,8 +195,7 @@ class Planner:
             in_float, chosen = (self.costs.layer(layer, p) for p in (FLOAT32, choice.format))
             forced = choice.pinned or not self._weighs_costs or not in_float
             if choice.format.static and layer.convolves:
-                penalty = (penalties or {}).get(layer, 0)
-                prices[layer.node] = (math.inf if forced else in_float, chosen + penalty)
+                prices[layer.node] = (math.inf if forced else in_float, chosen)
             elif choice.format.static and (forced or chosen < in_float):
                 readers.add(layer.node)
                 cost += chosen
@@ -210,7 +204,7 @@ class Planner:
         if not prices:
             return readers, cost + sum(in_float for in_float, _ in self._connectors.values())
         integer, price = place(
-            prices | self._connectors | self._float_pools(readers), readers, self.costs
+            prices | self._connectors | self._float_pools(readers), readers, self.costs, penalties
         )
         return integer | readers, cost + price
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from quantcli.planning.plan import Choice
 from quantcli.search.goal import Goal
 from quantcli.search.predictions import predicted_time, stored_bytes, weight_bytes
 from quantcli.search.recipe import Recipe
-from quantcli.search.runs import shared_times
+from quantcli.search.runs import shares_of_runs
 from quantcli.search.sensitivity import SensitivityAnalyzer
 
 # What cheap upgrades may add in all, as shares of the model's time and size.
@@ -44,7 +44,9 @@ class Moves:
         self._room = max(size * _SIZE, min(_SMALL_CHANGE, size * _SMALL_CHANGE_SHARE), 1)
         self._room = size * _FEW_BITS_SIZE if goal.few_bits else self._room
         self._growth = max(size * _GROWTH, min(_SMALL_CHANGE, size), self._room)
-        self._shared_times = shared_times(recipe, analyzer.losses)
+        static = (x for x in analyzer.layers if recipe.plan.layers[x.key].format.static)
+        maps = {layer: analyzer.map_losses(layer) for layer in static if layer.convolves}
+        self._shares = shares_of_runs(recipe, analyzer.losses, maps)
         self._options = {layer: list(self._higher(layer, analyzer)) for layer in analyzer.layers}
 
     def in_order(self, most_time: float, most_bytes: float) -> tuple[list[Move], int, int]:
@@ -102,7 +104,8 @@ class Moves:
             new_size = size + move.bytes - (before.bytes if before else 0)
             was_quantized = before is None or not before.choice.format.is_float
             to_float = was_quantized and move.choice.format.is_float
-            fits = new_time <= most_time and new_size <= most_bytes and quantized > to_float
+            in_time = new_time + self._rest_of_run(move.layer, taken) <= most_time
+            fits = in_time and new_size <= most_bytes and quantized > to_float
             if taken.get(move.layer) is before and fits:
                 time, size, quantized, taken[move.layer] = (
                     new_time,
@@ -112,6 +115,11 @@ class Moves:
                 )
                 yield move
                 offer(index)
+
+    def _rest_of_run(self, layer: Layer, taken: Collection[Layer]) -> float:
+        """The time that its neighbours would add. Without them, a convolution gains little."""
+        run = self._shares[layer].run if layer in self._shares and layer not in taken else ()
+        return sum(max(self._shares[x].time, 0) for x in run if x is not layer and x not in taken)
 
     def _higher(self, layer: Layer, analyzer: SensitivityAnalyzer) -> Iterator[Move]:
         planner, plan = self._recipe.planner, self._recipe.plan
@@ -125,20 +133,18 @@ class Moves:
                 and not too_small
             ):
                 choice = planner.moved(first, layer, format, reason)
-                # Weights alone are quantized for generation, which waits on bytes, not products.
-                time = self._shared_times.get(layer, 0)
-                if first.format.ranges and layer not in self._shared_times:
+                removed = analyzer.losses[layer] - analyzer.loss(layer, choice)
+                if part := self._shares.get(layer):
+                    removed += part.unrounded - sum(analyzer.map_losses(layer).values())
+                    time = part.time
+                elif first.format.ranges:
                     time = planner.added_cost(plan, layer, choice)
+                else:  # weights alone are quantized for generation, which waits on bytes
+                    time = 0
                 # A weight that another layer still reads in the old format is then stored twice.
                 twice = len(planner.sharers[layer.weight]) > 1 and format.bits != first.format.bits
                 added = stored_bytes(layer, choice) - (0 if twice else stored_bytes(layer, first))
-                yield Move(
-                    layer,
-                    choice,
-                    analyzer.losses[layer] - analyzer.loss(layer, choice),
-                    time,
-                    added,
-                )
+                yield Move(layer, choice, removed, time, added)
 
 
 def moved(recipe: Recipe, moves: Iterable[Move]) -> Recipe:

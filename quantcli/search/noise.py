@@ -1,9 +1,11 @@
 """The error that a layer makes in its own result, in any format, worked out from sampled rows."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import onnx_ir as ir
 
 from quantcli.arrays import Array
 from quantcli.graph.edit import name_of
@@ -30,6 +32,7 @@ class LocalNoise:
     static: float = 0  # of the input in its calibrated range, and of a convolution's result
     dynamic: float = 0  # of the input, in a range for each batch
     per_token: float = 0
+    maps: Mapping[ir.Value, float] = field(default_factory=dict)  # the parts of `static`
 
     def at(self, choice: Choice) -> float:
         format, weight = choice.format, self.weight
@@ -69,7 +72,10 @@ def local_noise(recipe: Recipe, layer: Layer) -> LocalNoise:
         for inputs in (*seen, RowGrid(lower_bound(layer.input)).round_trip(rows))
     )
     results = [*integer_results(layer.node), *activated(layer, plan.integer_nodes)]
+    maps = {layer.input: static} if layer.input else {}
     for value in results if layer.convolves else ():
         if result := plan.scales.get(name_of(value)):
-            static += result.affine.scale**2 / 12 / signal
-    return replace(noise, static=static, dynamic=dynamic, per_token=per_token)
+            maps[value] = result.affine.scale**2 / 12 / signal
+    return replace(
+        noise, static=sum(maps.values()), dynamic=dynamic, per_token=per_token, maps=maps
+    )

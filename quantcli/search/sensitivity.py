@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from quantcli.data.spill import SpilledBatch
 from quantcli.emission import emit
@@ -98,6 +99,12 @@ class SensitivityAnalyzer:
         noise = self._noise[layer]
         now = noise.at(noise.choice)
         return self.losses[layer] * (noise.at(choice) / now if now else not choice.format.is_float)
+
+    def map_losses(self, layer: Layer) -> dict[ir.Value, float]:
+        """The parts of a layer's loss that come from rounding its input and its results."""
+        noise = self._noise[layer]
+        reach = self.losses[layer] / (noise.at(noise.choice) or math.inf)
+        return {value: part * reach for value, part in noise.maps.items()}
 
     def sqnr(self, layer: Layer) -> float | None:
         """The outputs', if the layer was probed alone."""
