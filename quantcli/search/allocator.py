@@ -23,8 +23,9 @@ _GAIN_KEPT = 1 / 3  # of the predicted speedup over 1, at least, by a run with n
 _NO_GAIN = 1.05  # a model that is predicted no faster than this has no speed to keep
 _SPARE = 0.9  # of the loss that the goal allows: aiming lower saves a trial
 _MOST_BISECTIONS, _CLOSE_ENOUGH = 4, 0.5  # in prices, where the cheap upgrades' time costs 1
-_KNEE = 3  # short of the goal, each 1% of time must remove this many percent of the loss
-_KNEE_POINTS, _FRONTIER_POINTS = 12, 3
+# Short of the goal, each 1% of time must remove 1% of the error, whose square is the loss.
+_KNEE = 2
+_KNEE_POINTS, _KNEE_TRIALS, _FRONTIER_POINTS = 12, 3, 3
 
 
 class Allocation(NamedTuple):
@@ -116,18 +117,24 @@ class Allocator:
             return min(self._tried, key=lambda count: self._tried[count].judgement.loss or 0)
         # No move removes the last of the loss, whatever the predictions say.
         last = max(self._tried)
-        floor = max((self._tried[last].judgement.loss or 0) - self._remaining(last), 0)
+        floor = max(self._likely_loss(last, 0) - self._remaining(last), 0)
         counts = np.unique(np.geomspace(self._cheap + 1, last + 1, _KNEE_POINTS).round()) - 1
-        prices = {n: self._price_at(n) for n in {*map(int, counts), *self._tried}}
-        self._try(min(prices, key=lambda n: (self._remaining(n) + floor) * prices[n]))
+        prices = {n: self._price_at(n) for n in sorted({*map(int, counts), *self._tried})}
+        # The knee is seldom sharp, and one trial can be unlucky.
+        likeliest = sorted(prices, key=lambda n: (self._remaining(n) + floor) * prices[n])
+        for count in likeliest[:_KNEE_TRIALS]:
+            self._try(count)
 
         def badness(count: int) -> tuple[bool, float]:
-            # A trial on few batches is no surer than the prediction, so each counts for half.
-            judgement = self._tried[count].judgement
-            loss = math.sqrt((judgement.loss or 0) * (self._remaining(count) + floor))
-            return self._goal.is_broken(judgement), loss * prices[count]
+            is_broken = self._goal.is_broken(self._tried[count].judgement)
+            return is_broken, self._likely_loss(count, floor) * prices[count]
 
         return min(self._tried, key=badness)
+
+    def _likely_loss(self, count: int, floor: float) -> float:
+        """A trial on few batches is no surer than the prediction, so each counts for half."""
+        measured = self._tried[count].judgement.loss or 0
+        return math.sqrt(measured * (self._remaining(count) + floor))
 
     def _price_at(self, count: int) -> float:
         recipe = moved(self._start.recipe, self._order[:count])
