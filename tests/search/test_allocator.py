@@ -185,3 +185,23 @@ def test_one_unlucky_batch_does_not_make_a_step_clearly_worse():
     assert unlucky.is_worse_than(before) and not unlucky.is_clearly_worse_than(before)
     assert of(*[1.3] * 8).is_clearly_worse_than(before)
     assert of(*[0.7] * 7, 300).is_clearly_worse_than(before)
+
+
+class Exacting(Tensor):
+    good = 99.999
+
+
+def test_short_of_good_the_loud_layers_are_raised_and_the_quiet_ones_keep_their_speed():
+    layers = " ".join(f"[layer{i}] a{i} = MatMul(x, w{i})" for i in range(12))
+    total = f"y = Sum({', '.join(f'a{i}' for i in range(12))})"
+    weights = {
+        f"w{i}": weight(256, 256, seed=i) * np.float32(30 if i in (3, 8) else 1) for i in range(12)
+    }
+    model = build(f"(float[n,256] x) => (float[n,256] y) {{{layers} {total}}}", **weights)
+    start, judge, analyzer, _ = analyzed(model, n=256)
+    config = Config(placement="all")
+    allocation = Allocator(start, Goal(config, config, Exacting()), judge, analyzer, silent).run()
+    assert allocation.detail.endswith("out of reach at a fair price")
+    formats = {key: choice.format for key, choice in allocation.trial.recipe.moves.items()}
+    in_float = {key for key, format in formats.items() if format is INT8_WEIGHTS or format.is_float}
+    assert in_float == {"layer3", "layer8"}
