@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from quantcli.config.parts import DataSettings
 from quantcli.data.conform import is_float
+from quantcli.data.dimensions import IMAGE_SIDE
 from quantcli.data.pictures.hugging_face import find_processor, read_processor
 from quantcli.data.pictures.steps import Preprocessing, joined
 from quantcli.data.pictures.ultralytics import read_ultralytics
 from quantcli.data.reading import Reading
-from quantcli.data.synthetic import IMAGE_SIDE, unusual_image_size
+from quantcli.data.synthetic import unusual_image_size
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
