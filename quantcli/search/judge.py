@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from scipy.special import stdtrit
 
+from quantcli.arrays import Array
 from quantcli.calibration.expose import expose
 from quantcli.data.spill import SpilledBatch
 from quantcli.evaluation.error import Comparison, Criteria, score_by
@@ -21,7 +23,7 @@ from quantcli.runtimes import Runtime
 from quantcli.search.journal import Journal
 from quantcli.search.recipe import Recipe
 
-_SURE = 1.65  # standard errors
+_SURE = 0.99  # a search asks several times whether a loss is clear, and seldom should be told yes
 _NEGLIGIBLE, _RUINOUS = 0.1, 10  # of a batch's mean noise; of the loss
 _METRIC_SHORTFALL = 0.01  # of the float model's own score, that a good model may lose
 
@@ -46,9 +48,15 @@ class Judgement:
             return self.is_worse_than(other)
         floor = _NEGLIGIBLE * float(np.mean(other.noises)) or 1e-30
         changes = np.log(np.add(self.noises, floor) / np.add(other.noises, floor))
-        consistent = changes.sum() > _SURE * np.linalg.norm(changes)
         ruined = self.loss > _RUINOUS * other.loss
-        return bool(consistent or ruined or self.shortfall > other.shortfall)
+        return _is_surely_positive(changes) or ruined or self.shortfall > other.shortfall
+
+
+def _is_surely_positive(values: Array) -> bool:
+    """By Student's one-sided t-test of their mean."""
+    if (count := len(values)) < 2:
+        return False
+    return bool(values.mean() * count**0.5 > stdtrit(count - 1, _SURE) * values.std(ddof=1))
 
 
 class Trial(NamedTuple):

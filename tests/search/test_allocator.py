@@ -205,3 +205,12 @@ def test_short_of_good_the_loud_layers_are_raised_and_the_quiet_ones_keep_their_
     formats = {key: choice.format for key, choice in allocation.trial.recipe.moves.items()}
     in_float = {key for key, format in formats.items() if format is INT8_WEIGHTS or format.is_float}
     assert in_float == {"layer3", "layer8"}
+
+
+@pytest.mark.parametrize(("t", "clear"), [(2.5, False), (2.7, True)])
+def test_a_loss_is_clear_from_one_chance_in_a_hundred(t, clear):
+    """Tables give 2.602 for that chance with 15 degrees of freedom."""
+    changes = 0.3 * (np.tile([-1, 1], 8) + t / 15**0.5)
+    noises = 1.1 * np.exp(changes) - 0.1  # a tenth of the mean noise is added to both
+    before, after = (Judgement({}, sum(x), None, True, x) for x in ([1.0] * 16, noises))
+    assert after.is_worse_than(before) and after.is_clearly_worse_than(before) == clear
