@@ -19,7 +19,7 @@ from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import name_of
 from quantcli.progress import Progress, silent
 from quantcli.record import Quality
-from quantcli.runtimes import Runtime
+from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.search.journal import Journal
 from quantcli.search.recipe import Recipe
 
@@ -69,7 +69,7 @@ class Judge:
         self,
         model: ir.Model,
         batches: Sequence[SpilledBatch],
-        runtime: Runtime,
+        runtime: OnnxRuntime,
         criteria: Criteria,
         journal: Journal | None = None,
     ) -> None:

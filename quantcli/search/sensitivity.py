@@ -24,6 +24,7 @@ from quantcli.numerics.formats import FLOAT32
 from quantcli.planning.plan import Choice, Forms, Plan, Wiring
 from quantcli.progress import Progress
 from quantcli.runtimes import Session
+from quantcli.runtimes.ort.options import share_arena
 from quantcli.search.attribution import attribute
 from quantcli.search.judge import Judge, Judgement, Trial
 from quantcli.search.noise import LocalNoise, local_noise
@@ -43,6 +44,7 @@ class SensitivityAnalyzer:
     def __init__(self, trial: Trial, judge: Judge, passes: float) -> None:
         """`passes` is the budget, in runs of the float model on the judge's batches."""
         self._recipe, self._judge, self._total = trial.recipe, judge, trial.judgement.loss
+        self._runtime = judge.runtime.adjusted(share_arena)
         planner, choices = trial.recipe.planner, trial.recipe.plan.layers
         self.layers = [x for x in planner.layers if choices[x.key].format is not FLOAT32]
         model = judge.as_judged(planner.model)
@@ -176,7 +178,7 @@ class SensitivityAnalyzer:
             part = emit(
                 self._segments[place].model.clone(), layers, plan, recipe.rounder, planner.target
             )
-            sessions[place] = self._judge.runtime.open(part)
+            sessions[place] = self._runtime.open(part)
         for entries in self._entries:
             tensors = entries[places[0]].load()
             for segment, session in zip(
@@ -191,7 +193,7 @@ class SensitivityAnalyzer:
         for index, segment in enumerate(self._segments):
             if index == len(self._sessions):
                 segment.type_inputs(tensors)
-                self._sessions.append(self._judge.runtime.open(segment.model))
+                self._sessions.append(self._runtime.open(segment.model))
             entries.append(SpilledBatch(tensors))
             tensors = _advance(segment, self._sessions[index], tensors)
         return entries
