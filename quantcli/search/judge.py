@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-from scipy.special import stdtrit
 
 from quantcli.arrays import Array
 from quantcli.calibration.expose import expose
@@ -54,6 +53,8 @@ class Judgement:
 
 def _is_surely_positive(values: Array) -> bool:
     """By Student's one-sided t-test of their mean."""
+    from scipy.special import stdtrit  # slow to import
+
     if (count := len(values)) < 2:
         return False
     return bool(values.mean() * count**0.5 > stdtrit(count - 1, _SURE) * values.std(ddof=1))
