@@ -5,7 +5,7 @@ from typing import get_args
 
 from benchmarks.bench import Bench
 from benchmarks.tables import table
-from quantcli.config.parts import Algorithm
+from quantcli.config.quantization import Algorithm
 
 WORKLOADS = ["resnet50", "minilm", "distilbert", "vit", "ocr", "detr", "reranker", "wav2vec2"]
 # AdaRound is no part of the default, so it is taken out of `thorough` instead.

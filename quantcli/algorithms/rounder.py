@@ -14,7 +14,7 @@ from quantcli.algorithms.bias_correction import bias_shift
 from quantcli.algorithms.gptq import HessianFactor, factor_hessian, gptq_round, is_affordable
 from quantcli.arrays import Array
 from quantcli.calibration.samples import Samples
-from quantcli.config.parts import Algorithm
+from quantcli.config.quantization import Algorithm
 from quantcli.graph.flow import activation_of
 from quantcli.graph.layers import Layer
 from quantcli.graph.storage import read_rows, spill

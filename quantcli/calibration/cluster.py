@@ -16,7 +16,7 @@ from quantcli.calibration.observer import Observer
 from quantcli.calibration.segmented import LimitedTap, SegmentedTap, open_tap
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.calibration.workers import connected
-from quantcli.config.parts import RunSettings
+from quantcli.config.run import RunSettings
 from quantcli.data.split import Numbered
 from quantcli.errors import InputError
 from quantcli.graph.protos import from_proto, to_proto

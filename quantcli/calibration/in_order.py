@@ -8,11 +8,11 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Task(Protocol[T_co]):
+class Future(Protocol[T_co]):
     def result(self) -> T_co: ...
 
 
-def in_order(tasks: Iterable[Task[T_co]], ahead: Callable[[], int]) -> Iterator[T_co]:
+def in_order(tasks: Iterable[Future[T_co]], ahead: Callable[[], int]) -> Iterator[T_co]:
     """`tasks` starts each as it is asked for it; `ahead()` of them run beyond the awaited one."""
     return (task.result() for task in started_ahead(tasks, ahead))
 

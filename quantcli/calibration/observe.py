@@ -17,7 +17,7 @@ from quantcli.calibration.segmented import even_tap, open_tap
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.calibration.summary import Summary, summarize
 from quantcli.calibration.watched import named_channel_axes
-from quantcli.config.parts import RunSettings
+from quantcli.config.run import RunSettings
 from quantcli.data.split import Numbered
 from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.layers import find_layers

@@ -6,7 +6,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config.parts import Method, QuantizationSettings
+from quantcli.config.quantization import Method, QuantizationSettings
 from quantcli.numerics.affine import UNBOUNDED, Range
 from quantcli.numerics.formats import INT8
 

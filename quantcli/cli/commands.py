@@ -200,7 +200,7 @@ def record(command: tuple[str, ...], output: str, limit: int, seed: int) -> Prog
     """
     from pathlib import Path
 
-    from quantcli.pipeline.record import record
+    from quantcli.pipeline.recording.command import record
 
     status, batches = record(command, Path(output), limit, seed)
     for folder, count in batches.items():

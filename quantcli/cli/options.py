@@ -6,7 +6,18 @@ from typing import Any, TypeVar, get_args
 import click
 
 from quantcli.cli.parsing import Option
-from quantcli.config import parts
+from quantcli.config.data import Delimiter
+from quantcli.config.gates import TaskName
+from quantcli.config.quantization import (
+    Algorithm,
+    Effort,
+    FloatType,
+    Method,
+    Mode,
+    Placement,
+    TargetName,
+    WeightType,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -61,22 +72,22 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "range": _value("NAME=LOW:HIGH", "The bounds of a random input's values.", multiple=True),
     },
     "What to make": {
-        "mode": _choice(parts.Mode, "{}. Default: static. The others need no data."),
-        "weights": _choice(parts.WeightType, "{}. All but fp8 imply --mode weights."),
+        "mode": _choice(Mode, "{}. Default: static. The others need no data."),
+        "weights": _choice(WeightType, "{}. All but fp8 imply --mode weights."),
         "block-size": _value("N", "Weights in a block. Default: 32. For tensorrt, 64 or 128."),
-        "target": _choice(parts.TargetName, "Default: ort-cpu. One of {}."),
-        "float-type": _choice(parts.FloatType, "What is not quantized computes in: {}."),
+        "target": _choice(TargetName, "Default: ort-cpu. One of {}."),
+        "float-type": _choice(FloatType, "What is not quantized computes in: {}."),
         "oldest-runtime": _value("1.N", "Write only what this ONNX Runtime runs."),
-        "effort": _choice(parts.Effort, "{}. Default: balanced."),
+        "effort": _choice(Effort, "{}. Default: balanced."),
         "placement": _choice(
-            parts.Placement, "Integer kernels where they pay (auto, the default) or on all layers."
+            Placement, "Integer kernels where they pay (auto, the default) or on all layers."
         ),
         "include": _value("REGEX", "Quantize only layers that match. Repeatable.", multiple=True),
         "exclude": _value("REGEX", "Leave layers that match in float. Repeatable.", multiple=True),
-        "without": _choice(parts.Algorithm, "Turn off one of {}. Repeatable.", multiple=True),
+        "without": _choice(Algorithm, "Turn off one of {}. Repeatable.", multiple=True),
     },
     "Ranges": {
-        "method": _choice(parts.Method, "{}. Default: auto."),
+        "method": _choice(Method, "{}. Default: auto."),
         "percentile": _value("P", "For --method percentile. Default: 99.999."),
         "averaging-constant": _value("C", "For --method moving-average. Default: 0.01."),
     },
@@ -91,7 +102,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "keep-failed": _switch("Write the model even when a gate is missed."),
     },
     "Scoring": {
-        "task": _choice(parts.TaskName, "What the model does: {}. Default: auto."),
+        "task": _choice(TaskName, "What the model does: {}. Default: auto."),
         "show-samples": _value("N", "Put the N worst samples in the HTML report. Default: 0."),
         "metric": _path(
             "FILE.py:FUNCTION", "Your own score of (inputs, float outputs, quantized outputs)."
@@ -113,7 +124,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "Text": {
         "tokenizer": _path("FILE", "A Hugging Face tokenizer.json."),
         "column": _value("NAME", "The column to read; twice for sentence pairs.", multiple=True),
-        "delimiter": _choice(parts.Delimiter, "What parts a table's columns: {}."),
+        "delimiter": _choice(Delimiter, "What parts a table's columns: {}."),
         "header": _choice(("yes", "no"), "Whether a table's first row names its columns: {}."),
         "max-length": _value("N", "Cut each text to N tokens."),
         "keep-lines": _switch("Do not join a language model's text into windows."),

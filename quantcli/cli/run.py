@@ -14,9 +14,9 @@ from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.files import check_outputs
 from quantcli.progress import Progress
-from quantcli.record import Report
 from quantcli.report import json_view, summary
 from quantcli.report.write import report_paths
+from quantcli.report_types import Report
 
 _MOST_WARNINGS = 12
 

@@ -7,14 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from quantcli.config.parts import (
-    DataSettings,
-    GateSettings,
-    NonEmptyPath,
-    QuantizationSettings,
-    RunSettings,
-)
-from quantcli.config.parts import Rule as Rule
+from quantcli.config.data import DataSettings
+from quantcli.config.gates import GateSettings
+from quantcli.config.part import NonEmptyPath
+from quantcli.config.quantization import QuantizationSettings
+from quantcli.config.quantization import Rule as Rule
+from quantcli.config.run import RunSettings
 from quantcli.errors import InputError
 
 

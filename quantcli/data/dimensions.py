@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.config.values import parse_shape
 from quantcli.data.conform import describe_ports
 from quantcli.errors import InputError

@@ -6,12 +6,14 @@ from itertools import islice
 from typing import Any
 
 from quantcli.data.discovery import expand, named_paths
-from quantcli.data.reading import RawBatch, Reading, Source
+from quantcli.data.reading import RawBatch, RawBatches, Reading
 from quantcli.data.user_code import failure, function_file, load_function
 from quantcli.errors import InputError
 
 
-def read_iterable(batches: Iterable[Any], total: int | None, name: str, reading: Reading) -> Source:
+def read_iterable(
+    batches: Iterable[Any], total: int | None, name: str, reading: Reading
+) -> RawBatches:
     """--limit takes a seeded sample where the length is known, and else the first batches."""
     numbered: Iterable[tuple[int, Any]] = enumerate(batches)
     if total is None or reading.config.limit is None:
@@ -19,10 +21,12 @@ def read_iterable(batches: Iterable[Any], total: int | None, name: str, reading:
     else:
         chosen = set(reading.chosen(total))
         numbered, total = (pair for pair in numbered if pair[0] in chosen), len(chosen)
-    return Source((RawBatch(batch, [f"{name} {index + 1}"]) for index, batch in numbered), total)
+    return RawBatches(
+        (RawBatch(batch, [f"{name} {index + 1}"]) for index, batch in numbered), total
+    )
 
 
-def read_loader(spec: str, sources: Sequence[str], reading: Reading) -> Source:
+def read_loader(spec: str, sources: Sequence[str], reading: Reading) -> RawBatches:
     function = load_function(spec, "--loader")
     paths = [path for source in sources for path in named_paths(source)]
     reading.files += [function_file(spec), *(file for path in paths for file in expand(str(path)))]

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -43,7 +43,7 @@ class RawBatch(NamedTuple):
     origins: Sequence[str]
 
 
-class Source(NamedTuple):
+class RawBatches(NamedTuple):
     batches: Iterable[RawBatch]
     total: int | None
 

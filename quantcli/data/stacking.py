@@ -11,7 +11,7 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.data.conform import fits
 from quantcli.data.numpy_files import StoredArray
-from quantcli.data.reading import RawBatch, Reading, Source, count_batches, fixed_batch
+from quantcli.data.reading import RawBatch, RawBatches, Reading, count_batches, fixed_batch
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -133,10 +133,10 @@ def in_batches(
     *,
     rank: int,
     same_shape: bool,
-) -> Source:
+) -> RawBatches:
     """A port of the samples' own `rank` has no batch axis, and takes them one at a time."""
     if len(port.shape or ()) == rank:
-        return Source((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
+        return RawBatches((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
     size = reading.batch_size(port, 1)
     total = count_batches(count, size, port) if size == 1 or same_shape else None
-    return Source(gather(samples, size, port, reading), total)
+    return RawBatches(gather(samples, size, port, reading), total)

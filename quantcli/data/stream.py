@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.data.conform import conform, listed, match_names, shape_label, shape_text
 from quantcli.data.discovery import discover
 from quantcli.data.health import Health
 from quantcli.data.loader import length, read_iterable, read_loader
 from quantcli.data.readers.arrays import read_alone
-from quantcli.data.reading import Reading, Source
+from quantcli.data.reading import RawBatches, Reading
 from quantcli.data.refit import refit
 from quantcli.data.synthetic import random_batches, unusual_image_size
 from quantcli.errors import InputError
@@ -33,9 +33,11 @@ class BatchStream:
     `files`, `notes` and `guessed` are ready when it is opened; the other lists grow as it is read.
     """
 
-    def __init__(self, source: Source, reading: Reading, name: str, random: bool = False) -> None:
+    def __init__(
+        self, source: RawBatches, reading: Reading, name: str, random: bool = False
+    ) -> None:
         if not random and (axes := refitted_axes(reading.model)):
-            source = Source(refit(source.batches, reading, axes), None)
+            source = RawBatches(refit(source.batches, reading, axes), None)
         self.total = source.total  # batches, if cheaply known; --skip-bad may leave fewer
         self.random = random
         self.guessed = reading.guessed  # whether the images' preprocessing is a guess
@@ -53,7 +55,7 @@ class BatchStream:
             raise RuntimeError("A BatchStream is read once. Open the data again.")
         return batches
 
-    def _read(self, source: Source, reading: Reading, name: str) -> Iterator[dict[str, Array]]:
+    def _read(self, source: RawBatches, reading: Reading, name: str) -> Iterator[dict[str, Array]]:
         health = Health()
         for arrays, origins in source.batches:
             batch = None

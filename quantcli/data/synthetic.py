@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.data.conform import describe_ports, is_float, shape_text
 from quantcli.data.dimensions import IMAGE_SIDE, Dimensions
 from quantcli.data.pictures.steps import Size

@@ -41,7 +41,7 @@ def emit(
         if layer.key in plan.layers:
             writer.write(layer, copies[layer.key])
     wire(editor, plan, target)
-    fuse_biases(editor, plan.forms.fused_biases)
+    fuse_biases(editor, plan.patterns.fused_biases)
     if target.tunes_kernels:
         tune(editor, plan)
     _finish(editor, plan, copies.values(), target)
@@ -60,7 +60,7 @@ def _finish(editor: Editor, plan: Plan, layers: Iterable[Layer], target: Target)
     remove_unused(model)
     HalfWriter(editor).restore_sources()
     for node in list(model.graph.all_nodes()):
-        if name_of(node) in plan.forms.rough_gelus and not target.keeps_gelu(node):
+        if name_of(node) in plan.patterns.rough_gelus and not target.keeps_gelu(node):
             approximate_gelu(editor, node)
         elif op_name(node) == f"{CONTRIB}.Gelu" and not target.keeps_gelu(node):
             spell_out_gelu(editor, node)

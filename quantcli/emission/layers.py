@@ -65,7 +65,7 @@ class LayerWriter:
         return self._target.always_bias and layer.kind == "conv" and has_none
 
     def _needs_integer_bias(self, layer: Layer) -> bool:
-        fused = layer.name in self._plan.forms.fused_biases
+        fused = layer.name in self._plan.patterns.fused_biases
         return not fused and self._target.integer_bias(self._editor.model, layer)
 
     def _write_integer_bias(

@@ -8,7 +8,7 @@ import numpy as np
 from quantcli.arrays import Array
 from quantcli.errors import InputError
 from quantcli.evaluation.labels import Labels
-from quantcli.record import Accuracy
+from quantcli.report_types import Accuracy
 
 _TOP = 5
 

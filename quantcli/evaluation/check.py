@@ -24,7 +24,7 @@ from quantcli.evaluation.verdict import unmeasured
 from quantcli.graph.draws import is_random, with_fixed_draws
 from quantcli.graph.load import Source, load_model
 from quantcli.progress import Progress
-from quantcli.record import LayerInfo, RuntimeInfo, Size, Speed
+from quantcli.report_types import LayerInfo, RuntimeInfo, Size, Speed
 from quantcli.runtimes import Kernels, Runtime, Session
 from quantcli.runtimes.ort.profile import operator_times
 from quantcli.runtimes.venues import Venue

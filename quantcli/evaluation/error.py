@@ -16,7 +16,7 @@ from quantcli.evaluation.tasks.language_model import NextToken
 from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.tasks.tensor import Tensor, matched_rows
 from quantcli.graph.signature import Signature, returns_cache, without_padding
-from quantcli.record import Quality
+from quantcli.report_types import Quality
 
 Metric: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
 

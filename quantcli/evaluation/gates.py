@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from quantcli.config.parts import GateSettings
+from quantcli.config.gates import GateSettings
 from quantcli.errors import InputError
 from quantcli.graph.signature import returns_cache
-from quantcli.record import Gate, Quality, Size, Speed, TaskInfo, Verdict
+from quantcli.report_types import Gate, Quality, Size, Speed, TaskInfo, Verdict
 
 _NO_DATA = "Give --data or --eval-data, so that the models can be run."
 

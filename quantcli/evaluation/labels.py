@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.config.parts import Delimiter
+from quantcli.config.data import Delimiter
 from quantcli.data.texts.columns import are_files
 from quantcli.data.texts.label_table import LabelTable, read_label_table, whole_number
 from quantcli.data.texts.layout import Header

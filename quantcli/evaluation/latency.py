@@ -9,7 +9,7 @@ import numpy as np
 
 from quantcli.arrays import Array, Batch
 from quantcli.progress import Progress, silent
-from quantcli.record import Speed
+from quantcli.report_types import Speed
 from quantcli.runtimes import Session
 
 _SECONDS = 1.0

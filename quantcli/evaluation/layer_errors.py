@@ -12,7 +12,7 @@ from quantcli.graph.edit import name_of, producer
 from quantcli.graph.load import Source
 from quantcli.graph.operators import Trait, has, is_layer
 from quantcli.graph.signature import Signature, without_padding
-from quantcli.record import LayerError
+from quantcli.report_types import LayerError
 from quantcli.runtimes import Runtime, Session
 
 _MASK_MAGNITUDE = 1e30  # attention masks would drown the signal

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from quantcli.graph.edit import name_of, producer
 from quantcli.graph.operators import Trait, has, operator_named, operator_of
-from quantcli.record import LayerInfo
+from quantcli.report_types import LayerInfo
 from quantcli.runtimes import Kernels
 
 

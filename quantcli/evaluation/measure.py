@@ -9,7 +9,7 @@ from typing import Any
 
 from quantcli.arrays import Batch
 from quantcli.config import Config
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.data.stream import BatchStream
 from quantcli.data.user_code import load_function
 from quantcli.evaluation.accuracy import Predictions, class_output

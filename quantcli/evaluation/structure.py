@@ -9,7 +9,7 @@ from quantcli.evaluation.layers import stored_tensor, trace_weight, weight_count
 from quantcli.graph.edit import name_of
 from quantcli.graph.operators import Trait, has
 from quantcli.graph.signature import Port, ids_port, input_ports, output_ports
-from quantcli.record import PortInfo, Structure, WeightInfo
+from quantcli.report_types import PortInfo, Structure, WeightInfo
 
 _LARGEST = 10
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.evaluation.interval import ErrorRate
-from quantcli.record import OutputError, Part
+from quantcli.report_types import OutputError, Part
 
 MAX_DECIBELS = 200.0
 _ROUNDING = 1e-5

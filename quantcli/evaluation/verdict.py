@@ -9,7 +9,7 @@ from quantcli.evaluation.error import Comparison
 from quantcli.evaluation.interval import ErrorRate
 from quantcli.evaluation.tasks.task import Task
 from quantcli.evaluation.tasks.tensor import Tensor
-from quantcli.record import TaskInfo, Verdict
+from quantcli.report_types import TaskInfo, Verdict
 
 _MOST_TIMES_MORE = 100
 

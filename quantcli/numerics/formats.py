@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.config.parts import Precision
+from quantcli.config.quantization import Precision
 from quantcli.numerics import blocks
 from quantcli.numerics.grid import Grid, Limit, channel_grid, channel_steps
 

@@ -19,9 +19,9 @@ from quantcli.pipeline.compare import require_same_inputs
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.shapes import with_shapes_of
 from quantcli.progress import Progress, silent
-from quantcli.record import Benchmark, Report
 from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Benchmark, Report
 from quantcli.runtimes.openvino import OpenVino
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.profile import operator_times

@@ -22,10 +22,10 @@ from quantcli.graph.prepare import prepare
 from quantcli.graph.signature import Signature
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
-from quantcli.record import Report
 from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
 from quantcli.report.describe import describe_tensors, unseen_warnings
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Report
 from quantcli.runtimes.ort import OnnxRuntime
 
 

@@ -17,11 +17,11 @@ from quantcli.graph.signature import input_ports, output_ports
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.shapes import with_shapes_of
 from quantcli.progress import Progress, silent
-from quantcli.record import LayerError, LayerInfo, Report, Size, is_float_layer
 from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.measured import add_measured, add_runtime
 from quantcli.report.text import exclude_flag
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import LayerError, LayerInfo, Report, Size, is_float_layer
 
 _SAMPLES_INSIDE = 2  # of each kept batch: every layer's output is in memory at once
 

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings
 from quantcli.errors import InputError
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import Opsets

@@ -16,7 +16,7 @@ from quantcli.graph.edit import all_values
 from quantcli.graph.load import Source
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.graph.prepare.opset import WANTED_OPSET
-from quantcli.record import Quality
+from quantcli.report_types import Quality
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.options import unoptimized
 

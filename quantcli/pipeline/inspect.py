@@ -12,10 +12,16 @@ from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.signature import ids_port, input_ports
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.record import LayerInfo, Report, StatisticsInfo, falls_back_to_float, is_float_layer
 from quantcli.report.common import model_info, new_report, statistics_data_info
 from quantcli.report.describe import describe_tensors
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import (
+    LayerInfo,
+    Report,
+    StatisticsInfo,
+    falls_back_to_float,
+    is_float_layer,
+)
 from quantcli.runtimes.ort import OnnxRuntime
 
 

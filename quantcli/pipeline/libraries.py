@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import ParamSpec
 
-from quantcli.record import Report
+from quantcli.report_types import Report
 from quantcli.runtimes.ort.custom_ops import custom_ops
 
 P = ParamSpec("P")

@@ -12,10 +12,10 @@ from quantcli.calibration.statistics import Statistics
 from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.files import PathLike, check_outputs
-from quantcli.record import Report
 from quantcli.report.common import new_report, statistics_data_info
 from quantcli.report.describe import describe_tensors, gap_warnings
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Report
 
 
 class _Part(NamedTuple):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from quantcli.calibration.checkpoint import checkpoint_path
 from quantcli.config import Config
+from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.conform import listed
-from quantcli.data.probes import probe_batches
 from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
 from quantcli.evaluation.check import Checker, venue_of
@@ -28,11 +28,11 @@ from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.shapes import with_shapes
 from quantcli.progress import Progress, silent
-from quantcli.record import DataInfo, EvaluationSource, Report
 from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
 from quantcli.report.describe import gap_warnings
 from quantcli.report.quantization import add_check, add_plan
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import DataInfo, EvaluationSource, Report
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.session import require_provider
 from quantcli.search.recipe import Recipe
@@ -88,7 +88,7 @@ def quantize_graph(
     if not streams:
         # A gate that needs data fails now, and not after the work.
         check_gates(replace(config, min_speedup=None, max_size=None), Measured())
-        probes = None if config.calibration else probe_batches(source.model, config, source.path)
+        probes = None if config.calibration else builtin_batches(source.model, config, source.path)
     fitting, held_out = (Peeked(s) if s else None for s in (stream or probes, evaluation))
 
     built = build(

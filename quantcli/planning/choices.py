@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from quantcli.config import Rule
-from quantcli.config.parts import QuantizationSettings
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import operator_of
 from quantcli.numerics.blocks import GGML_BLOCK

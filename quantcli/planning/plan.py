@@ -34,8 +34,8 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Forms:
-    """The nodes that are written in a faster or finer form than plain QDQ, by name."""
+class QdqPatterns:
+    """The nodes that are written in a faster or finer pattern than plain QDQ, by name."""
 
     fused_biases: frozenset[str] = frozenset()  # MatMuls written as MatMulInteger
     rough_gelus: frozenset[str] = frozenset()  # rounding their results hides an approximation
@@ -51,4 +51,4 @@ class Plan:
     scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
     cost: float = 0  # predicted time, in float multiply-adds
     integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges
-    forms: Forms = Forms()
+    patterns: QdqPatterns = QdqPatterns()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config.parts import QuantizationSettings
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.graph.edit import all_values, name_of, stand_ins
 from quantcli.graph.flow import (
     activated,
@@ -34,9 +34,9 @@ from quantcli.numerics.formats import (
 )
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
-from quantcli.planning.forms import choose_forms, without_rounded_results
 from quantcli.planning.placement import Penalties, neighbourhood, place
-from quantcli.planning.plan import Choice, Forms, Plan, Wiring
+from quantcli.planning.plan import Choice, Plan, QdqPatterns, Wiring
+from quantcli.planning.qdq_patterns import choose_patterns, without_rounded_results
 from quantcli.planning.scales import Scales
 from quantcli.planning.targets import target_of
 from quantcli.runtimes.ort.releases import EIGHT_BIT_BLOCKS_IN_FLOAT
@@ -92,16 +92,16 @@ class Planner:
                 )
         self._match_sharers(choices)
         nodes |= {x.node for x in self.layers if choices[x.key].format is UINT16}
-        wiring, forms = Wiring(), Forms()
+        wiring, patterns = Wiring(), QdqPatterns()
         if self._weighs_costs:  # `--placement all` keeps to plain QDQ
-            forms = choose_forms(self.layers, choices, nodes, self.costs)
+            patterns = choose_patterns(self.layers, choices, nodes, self.costs)
         if nodes:
             ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
             wiring = self.target.wire(self.model, ordered, self.scales.has_range)
-            unrounded = (node for node in ordered if name_of(node) in forms.float_results)
+            unrounded = (node for node in ordered if name_of(node) in patterns.float_results)
             wiring = without_rounded_results(wiring, unrounded)
         scales = self.scales.of(wiring, clips or {})
-        return Plan(choices, wiring, scales, cost, frozenset(map(name_of, nodes)), forms)
+        return Plan(choices, wiring, scales, cost, frozenset(map(name_of, nodes)), patterns)
 
     def added_cost(self, plan: Plan, layer: Layer, choice: Choice) -> float:
         """What `plan.cost` gains if `layer` moves to `choice`, conversions at its borders included.
@@ -130,9 +130,9 @@ class Planner:
             frozenset(use for use in whole.reads if use[0] == layer.name),
             whole.absorbed & {name_of(value.producer() or value) for value in results},
         )
-        forms = Forms(float_results=plan.forms.float_results & {layer.name})
-        wiring = without_rounded_results(wiring, [layer.node] if forms.float_results else [])
-        return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips), forms=forms)
+        patterns = QdqPatterns(float_results=plan.patterns.float_results & {layer.name})
+        wiring = without_rounded_results(wiring, [layer.node] if patterns.float_results else [])
+        return Plan({layer.key: choice}, wiring, self.scales.of(wiring, clips), patterns=patterns)
 
     def with_model(self, model: ir.Model, statistics: Mapping[str, TensorStatistics]) -> "Planner":
         return Planner(model, statistics, self._config, self._lossy)

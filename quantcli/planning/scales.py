@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from quantcli.calibration.ranges import auto_method, choose_range
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config.parts import Method, QuantizationSettings
+from quantcli.config.quantization import Method, QuantizationSettings
 from quantcli.graph.edit import all_values, is_constant, name_of, producer, scalar
 from quantcli.graph.flow import LARGEST_CONSTANT, around_convolutions, clamp_bounds, sensitive_range
 from quantcli.graph.layers import Layer, layers_of

@@ -36,7 +36,7 @@ class Target:
     objections: Callable[[ir.Model], list[str]] = lambda model: []
     half_kernels: bool = True  # its Q, DQ and quantized layers take float16
     has_costs: bool = False  # `costs.py` prices its kernels
-    tunes_kernels: bool = False  # the forms in `emission/tuning` are faster on it
+    tunes_kernels: bool = False  # the patterns in `emission/tuning` are faster on it
     quantizes_outputs: bool = False  # a convolution runs on integers only with a Q after it
     folds_constants: bool = False  # at load, so that a weight behind Cast and Mul costs no time
     shares_constants: bool = False  # a subgraph's DQ may read the main graph's constants

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings
 from quantcli.numerics.formats import FORMATS, Q8_0
-from quantcli.record import FrontierPoint, Report, Speed, is_float_layer
 from quantcli.report import text
 from quantcli.report.summary import float_summary
 from quantcli.report.text import exclude_flag
+from quantcli.report_types import FrontierPoint, Report, Speed, is_float_layer
 from quantcli.search.goal import with_margin
 from quantcli.search.search import Outcome
 

@@ -12,7 +12,14 @@ from quantcli.calibration.statistics import Statistics
 from quantcli.config import Config
 from quantcli.data.stream import BatchStream
 from quantcli.graph.load import Source
-from quantcli.record import FORMAT_VERSION, Command, DataInfo, EvaluationSource, ModelInfo, Report
+from quantcli.report_types import (
+    FORMAT_VERSION,
+    Command,
+    DataInfo,
+    EvaluationSource,
+    ModelInfo,
+    Report,
+)
 
 
 def new_report(command: Command, config: Config) -> Report:

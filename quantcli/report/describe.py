@@ -7,14 +7,14 @@ import numpy as np
 
 from quantcli.calibration.ranges import auto_method, choose_range
 from quantcli.calibration.statistics import Statistics, TensorStatistics
-from quantcli.config.parts import QuantizationSettings
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer
 from quantcli.graph.prepare.half import half_source
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import FLOAT32
 from quantcli.planning.plan import Plan, Scale
-from quantcli.record import Histogram, LayerInfo, TensorInfo
+from quantcli.report_types import Histogram, LayerInfo, TensorInfo
 
 _BINS = 48
 

@@ -11,9 +11,9 @@ from markupsafe import Markup
 
 from quantcli.config import Config
 from quantcli.evaluation.views import ShownSample, data_url
-from quantcli.record import Report, falls_back_to_float, is_float_layer
 from quantcli.report import json_view, summary, tables, text
 from quantcli.report.plot import frontier_plot
+from quantcli.report_types import Report, falls_back_to_float, is_float_layer
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")

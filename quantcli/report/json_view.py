@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from quantcli.record import Report
+from quantcli.report_types import Report
 
 
 def render(report: Report) -> str:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from quantcli.record import Report
 from quantcli.report import summary, tables
 from quantcli.report.tables import Column, Table
 from quantcli.report.text import printable, shorten
+from quantcli.report_types import Report
 
 MOST_CHARACTERS = 30_000  # GitHub takes 65,536, so two reports fit in one comment
 _MOST_ROWS = 10

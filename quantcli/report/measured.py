@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from quantcli.config.parts import GateSettings
+from quantcli.config.gates import GateSettings
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.gates import Measured, check_gates
-from quantcli.record import Report, TaskInfo
 from quantcli.report import text
+from quantcli.report_types import Report, TaskInfo
 
 
 def add_measured(report: Report, measured: Measured, config: GateSettings) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from quantcli.record import FrontierPoint
+from quantcli.report_types import FrontierPoint
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 640, 240, 64, 40, 14
 

@@ -1,15 +1,15 @@
 """The parts of the report that only `quantize` has."""
 
 from quantcli.config import Config
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.layers import describe_layers
 from quantcli.planning.audit import kernel_warnings
 from quantcli.planning.choices import unmatched_patterns
-from quantcli.record import Report, is_float_layer
 from quantcli.report import advice
 from quantcli.report.describe import describe_layer, describe_scaled_tensors, unseen_warnings
 from quantcli.report.measured import add_measured, add_runtime
+from quantcli.report_types import Report, is_float_layer
 from quantcli.search.search import Outcome
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from quantcli import record
+from quantcli import report_types
 
 # A field's comment is on the lines above it or at the end of its own.
 _FIELD = re.compile(r"((?:^ +# .*\n)*)^ +(\w+): [^#\n]*(?:# (.*))?", re.MULTILINE)
@@ -18,14 +18,14 @@ _FIELD = re.compile(r"((?:^ +# .*\n)*)^ +(\w+): [^#\n]*(?:# (.*))?", re.MULTILIN
 
 def build() -> dict[str, Any]:
     # A measurement that is NaN or infinite is written as null.
-    text = json.dumps(msgspec.json.schema(record.Report)["$defs"], sort_keys=True)
+    text = json.dumps(msgspec.json.schema(report_types.Report)["$defs"], sort_keys=True)
     definitions = json.loads(text.replace('"type": "number"', '"type": ["number", "null"]'))
     for kind, schema in definitions.items():
-        for above, name, beside in _FIELD.findall(inspect.getsource(getattr(record, kind))):
+        for above, name, beside in _FIELD.findall(inspect.getsource(getattr(report_types, kind))):
             if comment := " ".join(f"{above.replace('#', '')} {beside}".split()):
                 schema["properties"][name]["description"] = comment
     report = definitions.pop("Report") | {"title": "quantcli report"}
-    report["properties"]["format_version"] = {"const": record.FORMAT_VERSION}
+    report["properties"]["format_version"] = {"const": report_types.FORMAT_VERSION}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **report,

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS
-from quantcli.record import (
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS
+from quantcli.report import text
+from quantcli.report_types import (
     DataInfo,
     Gate,
     LayerInfo,
@@ -16,7 +17,6 @@ from quantcli.record import (
     Speed,
     is_float_layer,
 )
-from quantcli.report import text
 
 _RANDOM_RANGES = (
     "RANDOM DATA: the ranges and errors here come from random inputs and say nothing about "

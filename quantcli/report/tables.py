@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from quantcli.record import Benchmark, Report, is_float_layer
 from quantcli.report import text
+from quantcli.report_types import Benchmark, Report, is_float_layer
 
 
 class Column(NamedTuple):

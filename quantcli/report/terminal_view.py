@@ -7,10 +7,10 @@ from pathlib import Path
 from rich.cells import cell_len
 from rich.text import Text
 
-from quantcli.record import Report
 from quantcli.report import summary, tables
 from quantcli.report.tables import Table
 from quantcli.report.text import printable, shorten
+from quantcli.report_types import Report
 
 _MOST_ROWS = 8
 _COLOURS = {"good": "green", "degraded": "yellow", "broken": "red", "unverified": "yellow"}

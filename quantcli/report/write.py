@@ -7,7 +7,7 @@ from pathlib import Path
 from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.files import atomic_write, fitted_name
-from quantcli.record import Report
+from quantcli.report_types import Report
 
 # Each module has `render(report) -> str`, and is imported only when its view is asked for.
 _VIEWS = {".json": "json_view", ".html": "html_view", ".md": "markdown_view"}

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from quantcli.record import RuntimeInfo
+from quantcli.report_types import RuntimeInfo
 
 
 class Session(Protocol):

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from quantcli.arrays import Batch
 from quantcli.errors import TargetError, first_line
-from quantcli.record import OperatorTime, RuntimeInfo
+from quantcli.report_types import OperatorTime, RuntimeInfo
 from quantcli.runtimes.skeleton import as_file
 
 _CONVERTER = "openvino.tools.ovc"

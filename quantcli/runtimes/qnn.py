@@ -17,7 +17,7 @@ import onnxruntime as ort
 from quantcli.errors import InputError, ScratchError, TargetError, first_line
 from quantcli.graph.load import load_model
 from quantcli.graph.operators import Trait, operator_named
-from quantcli.record import RuntimeInfo
+from quantcli.report_types import RuntimeInfo
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.session import OrtSession
 

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS, TargetName
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, TargetName
 from quantcli.errors import InputError, TargetError
 from quantcli.graph.draws import is_random, with_fixed_draws
 from quantcli.graph.load import load_model
-from quantcli.record import RuntimeInfo
+from quantcli.report_types import RuntimeInfo
 from quantcli.runtimes import Kernels, Runtime, Session
 from quantcli.runtimes.openvino import OpenVino
 from quantcli.runtimes.ort import OnnxRuntime

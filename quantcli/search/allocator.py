@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantcli.progress import Progress
-from quantcli.record import FrontierPoint
+from quantcli.report_types import FrontierPoint
 from quantcli.search.goal import Goal, with_margin
 from quantcli.search.judge import Judge, Trial
 from quantcli.search.moves import Move, Moves, moved

@@ -2,7 +2,8 @@
 
 import math
 
-from quantcli.config.parts import GateSettings, QuantizationSettings
+from quantcli.config.gates import GateSettings
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.evaluation.tasks.task import Task
 from quantcli.numerics.formats import FORMATS
 from quantcli.search.judge import Judgement

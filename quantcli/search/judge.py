@@ -17,7 +17,7 @@ from quantcli.evaluation.verdict import objections
 from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import name_of
 from quantcli.progress import Progress, silent
-from quantcli.record import Quality
+from quantcli.report_types import Quality
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.search.journal import Journal
 from quantcli.search.recipe import Recipe

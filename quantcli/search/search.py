@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from quantcli.config.parts import Algorithm, QuantizationSettings
+from quantcli.config.quantization import Algorithm, QuantizationSettings
 from quantcli.progress import Progress
-from quantcli.record import FrontierPoint, Step, StepOutcome
+from quantcli.report_types import FrontierPoint, Step, StepOutcome
 from quantcli.search.allocator import Allocator
 from quantcli.search.deadline import OutOfTime
 from quantcli.search.goal import Goal

@@ -21,7 +21,7 @@ from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.segments import Segment, split
 from quantcli.numerics.formats import FLOAT32
-from quantcli.planning.plan import Choice, Forms, Plan, Wiring
+from quantcli.planning.plan import Choice, Plan, QdqPatterns, Wiring
 from quantcli.progress import Progress
 from quantcli.runtimes import Session
 from quantcli.runtimes.ort.options import share_arena
@@ -208,9 +208,11 @@ def _joined(plans: Sequence[Plan]) -> Plan:
     )
     # Where one layer reads what another writes, the writer's scale wins: it holds the clamp.
     scales = {name: scale for plan in reversed(plans) for name, scale in plan.scales.items()}
-    forms = Forms(float_results=frozenset().union(*(plan.forms.float_results for plan in plans)))
+    patterns = QdqPatterns(
+        float_results=frozenset().union(*(plan.patterns.float_results for plan in plans))
+    )
     layers = {key: choice for plan in plans for key, choice in plan.layers.items()}
-    return Plan(layers, wiring, scales, forms=forms)
+    return Plan(layers, wiring, scales, patterns=patterns)
 
 
 def _advance(segment: Segment, session: Session, tensors: dict[str, Any]) -> dict[str, Any]:

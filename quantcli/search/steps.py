@@ -13,7 +13,7 @@ from quantcli.algorithms.residuals import with_surviving_values
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.ranges import choose_range
 from quantcli.calibration.statistics import TensorStatistics
-from quantcli.config.parts import Algorithm, QuantizationSettings
+from quantcli.config.quantization import Algorithm, QuantizationSettings
 from quantcli.data.split import Numbered
 from quantcli.graph.edit import all_values, name_of
 from quantcli.graph.flow import around_convolutions, sensitive_range

@@ -1,4 +1,4 @@
-"""Faster forms run on the kernels that they are meant for, and compute what the source does."""
+"""Faster patterns run on the kernels that they are meant for, and compute what the source does."""
 
 from dataclasses import replace
 

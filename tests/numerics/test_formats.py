@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from quantcli.algorithms.rounder import Rounded
-from quantcli.config.parts import GGML_NAMES, Precision
+from quantcli.config.quantization import GGML_NAMES, Precision
 from quantcli.numerics.formats import FORMATS, INT4, INT8, GgmlFormat, Scheme
 from quantcli.planning.targets import TARGETS
 

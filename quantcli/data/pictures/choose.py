@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.data.conform import is_float
 from quantcli.data.dimensions import IMAGE_SIDE
 from quantcli.data.pictures.hugging_face import find_processor, read_processor

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantcli.data.readers import arrays, audio, datasets, images, onnx_tests, text
-from quantcli.data.reading import Reading, Source
+from quantcli.data.reading import RawBatches, Reading
 from quantcli.graph.signature import Port
 
 
@@ -14,7 +14,7 @@ from quantcli.graph.signature import Port
 class Reader:
     kind: str
     pattern: str  # searched in a file's name, in any letter case
-    read: Callable[[Sequence[Path], Reading], Source]
+    read: Callable[[Sequence[Path], Reading], RawBatches]
     suits: Callable[[Sequence[Port]], bool] = lambda ports: True  # could it feed these inputs?
 
 

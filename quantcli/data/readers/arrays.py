@@ -8,37 +8,37 @@ from typing import Any
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports, fits, listed, match_names
 from quantcli.data.numpy_files import StoredArray, open_arrays, pickled
-from quantcli.data.reading import RawBatch, Reading, Source
+from quantcli.data.reading import RawBatch, RawBatches, Reading
 from quantcli.data.stacking import find_stack, gather, whole
 from quantcli.errors import InputError
 
 _MOST_FILES_TO_COUNT = 1000
 
 
-def read(paths: Sequence[Path], reading: Reading) -> Source:
+def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     if len(paths) == 1:
         with reading.skipping_bad():
             return read_alone(_open(paths[0], reading), str(paths[0]), reading)
-        return Source([], 0)
+        return RawBatches([], 0)
     paths = reading.sample(paths)
     if _are_samples(paths, reading):
         size = reading.batch_size(reading.ports[0], 1)
         batches = gather(_samples(paths, reading), size, reading.ports[0], reading)
-        return Source(batches, len(paths) if size == 1 else None)
-    return Source(_batches(paths, reading), _count(paths, reading))
+        return RawBatches(batches, len(paths) if size == 1 else None)
+    return RawBatches(_batches(paths, reading), _count(paths, reading))
 
 
-def read_alone(arrays: Mapping[str, Any], origin: str, reading: Reading) -> Source:
+def read_alone(arrays: Mapping[str, Any], origin: str, reading: Reading) -> RawBatches:
     """Arrays that are all the data there is, so that --limit picks among their rows."""
     stack = find_stack(arrays, origin, reading, alone=True)
     if stack is None:
-        return Source([RawBatch(_load(arrays), [origin])], 1)
+        return RawBatches([RawBatch(_load(arrays), [origin])], 1)
     rows = reading.chosen(len(stack))
     if not stack.nested:
         reading.notes.append(
             f"{origin}: read as {len(stack):,} stacked samples, {stack.size} a batch."
         )
-    return Source(stack.split(rows, reading), stack.count(len(rows)))
+    return RawBatches(stack.split(rows, reading), stack.count(len(rows)))
 
 
 def _open(path: Path, reading: Reading) -> dict[str, StoredArray]:

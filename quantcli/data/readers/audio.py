@@ -5,7 +5,7 @@ from pathlib import Path
 
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports, is_float
-from quantcli.data.reading import Reading, SampleFile, Source
+from quantcli.data.reading import RawBatches, Reading, SampleFile
 from quantcli.data.sounds.features import Extractor, choose_extractor
 from quantcli.data.stacking import in_batches
 from quantcli.errors import InputError
@@ -16,7 +16,7 @@ def suits(ports: Sequence[Port]) -> bool:
     return _sound_port(ports) is not None
 
 
-def read(paths: Sequence[Path], reading: Reading) -> Source:
+def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     """Every header is read first, so that a clip past the limit stops the run at once."""
     port = _require_port(paths[0], reading)
     extractor = choose_extractor(port, reading)
@@ -24,7 +24,9 @@ def read(paths: Sequence[Path], reading: Reading) -> Source:
     return _batches(usable, len(usable), port, extractor, reading)
 
 
-def read_files(files: Iterable[SampleFile], count: int, table: Path, reading: Reading) -> Source:
+def read_files(
+    files: Iterable[SampleFile], count: int, table: Path, reading: Reading
+) -> RawBatches:
     port = _require_port(table, reading)
     extractor = choose_extractor(port, reading)
     return _batches(_within_limits(files, extractor, reading), count, port, extractor, reading)
@@ -66,7 +68,7 @@ def _within_limits(
 
 def _batches(
     files: Iterable[SampleFile], count: int, port: Port, extractor: Extractor, reading: Reading
-) -> Source:
+) -> RawBatches:
     samples = _samples(files, port, extractor, reading)
     return in_batches(samples, count, port, reading, rank=1, same_shape=bool(extractor.length))
 

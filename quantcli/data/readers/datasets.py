@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from quantcli.data.conform import describe_ports
 from quantcli.data.readers import audio, images, text
-from quantcli.data.reading import Embedded, Reading, SampleFile, Source, corrupt
+from quantcli.data.reading import Embedded, RawBatches, Reading, SampleFile, corrupt
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -18,7 +18,7 @@ def suits(ports: Sequence[Port]) -> bool:
     return text.suits(ports) or images.suits(ports) or audio.suits(ports)
 
 
-def read(paths: Sequence[Path], reading: Reading) -> Source:
+def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     from quantcli.data.arrow import ArrowFile  # an extra
 
     if not suits(reading.ports):
@@ -38,7 +38,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Source:
             table = ArrowFile(path)
             tables.append((table, table.media_column(reading.config.column), table.count_rows()))
     if not tables:
-        return Source((), 0)
+        return RawBatches((), 0)
     first, column, _ = tables[0]
     reading.notes.append(f"{first.path}: read column {column!r}.")
     chosen = reading.chosen(sum(count for _, _, count in tables))

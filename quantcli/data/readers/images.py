@@ -9,7 +9,7 @@ from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports
 from quantcli.data.pictures.choose import choose_preprocessing
 from quantcli.data.pictures.steps import Preprocessing
-from quantcli.data.reading import Reading, SampleFile, Source
+from quantcli.data.reading import RawBatches, Reading, SampleFile
 from quantcli.data.stacking import in_batches
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
@@ -22,12 +22,14 @@ def suits(ports: Sequence[Port]) -> bool:
     return len(images) == 1 and (images[0].shape is None or len(images[0].shape) in (3, 4))
 
 
-def read(paths: Sequence[Path], reading: Reading) -> Source:
+def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     chosen = reading.sample(paths)
     return read_files(chosen, len(chosen), paths[0], reading)
 
 
-def read_files(files: Iterable[SampleFile], count: int, first: Path, reading: Reading) -> Source:
+def read_files(
+    files: Iterable[SampleFile], count: int, first: Path, reading: Reading
+) -> RawBatches:
     if not suits(reading.ports):
         raise InputError(
             f"{first}: is an image, but the model takes {describe_ports(reading.ports)}. Give "

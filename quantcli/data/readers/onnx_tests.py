@@ -10,14 +10,14 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import numpy_helper
 
 from quantcli.data.conform import describe_ports
-from quantcli.data.reading import RawBatch, Reading, Source, check_size, corrupt
+from quantcli.data.reading import RawBatch, RawBatches, Reading, check_size, corrupt
 from quantcli.errors import InputError, first_line
 from quantcli.graph.signature import Port
 
 
-def read(paths: Sequence[Path], reading: Reading) -> Source:
+def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     sets = reading.sample([list(files) for _, files in groupby(paths, lambda path: path.parent)])
-    return Source(_batches(sets, reading), len(sets))
+    return RawBatches(_batches(sets, reading), len(sets))
 
 
 def _batches(sets: Sequence[Sequence[Path]], reading: Reading) -> Iterator[RawBatch]:

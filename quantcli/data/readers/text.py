@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from quantcli.data.conform import describe_ports
-from quantcli.data.reading import RawBatch, Reading, Source, corrupt, count_batches
+from quantcli.data.reading import RawBatch, RawBatches, Reading, corrupt, count_batches
 from quantcli.data.texts.json_lines import open_json_lines
 from quantcli.data.texts.layout import find_layout
 from quantcli.data.texts.lines import Row, TextFile, plain_rows
@@ -42,7 +42,7 @@ def suits(ports: Sequence[Port]) -> bool:
     return ids_port(ports) is not None or _takes_strings(ports)
 
 
-def read(paths: Sequence[Path], reading: Reading) -> Source:
+def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     if not suits(reading.ports):
         raise InputError(
             f"{paths[0]}: is read as text, but the model has no input for token ids; it takes "
@@ -51,7 +51,9 @@ def read(paths: Sequence[Path], reading: Reading) -> Source:
     return read_rows(paths, reading, lambda path: _open(path, reading))
 
 
-def read_rows(paths: Sequence[Path], reading: Reading, open_file: Callable[[Path], Rows]) -> Source:
+def read_rows(
+    paths: Sequence[Path], reading: Reading, open_file: Callable[[Path], Rows]
+) -> RawBatches:
     """Two passes, so that no file is held in memory: one checks and counts, one tokenizes."""
     if len(reading.config.column) > 2:
         raise InputError("--column: give it once, or twice for sentence pairs.")
@@ -95,7 +97,7 @@ def _takes_strings(ports: Sequence[Port]) -> bool:
     return len(ports) == 1 and ports[0].dtype == np.dtype(object)
 
 
-def _as_strings(rows: _Samples, count: int, reading: Reading) -> Source:
+def _as_strings(rows: _Samples, count: int, reading: Reading) -> RawBatches:
     """For a model that tokenizes for itself."""
     port = reading.ports[0]
     shape = (-1, len(reading.config.column) or 1) if len(port.shape or ()) == 2 else (-1,)
@@ -116,13 +118,15 @@ def _batches(
     size: int,
     port: Port,
     reading: Reading,
-) -> Source:
+) -> RawBatches:
     def batches(rest: Iterator[tuple[Any, str]]) -> Iterator[RawBatch]:
         while group := list(islice(rest, size)):
             if len(port.shape or ()) == 1 or reading.keeps(len(group), port):
                 yield RawBatch(encode([sample for sample, _ in group]), [at for _, at in group])
 
-    return Source(batches(iter(samples)), count if size == 1 else count_batches(count, size, port))
+    return RawBatches(
+        batches(iter(samples)), count if size == 1 else count_batches(count, size, port)
+    )
 
 
 def _texts(row: Row, origin: str) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from quantcli.config.parts import Delimiter
+from quantcli.config.data import Delimiter
 from quantcli.data.conform import listed
 from quantcli.data.texts.columns import (
     FILE_SUFFIX,

@@ -8,7 +8,7 @@ from itertools import islice
 from statistics import fmean, median
 from typing import Literal, TypeAlias
 
-from quantcli.config.parts import Delimiter
+from quantcli.config.data import Delimiter
 from quantcli.data.texts.columns import TEXT_NAMES, cells_of, is_file_name, is_number, normal, words
 from quantcli.data.texts.lines import TextFile
 from quantcli.data.texts.tables import DELIMITERS, ONE_COLUMN, ROWS_TO_STUDY, Table

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from quantcli.config.parts import Delimiter
+from quantcli.config.data import Delimiter
 from quantcli.data.texts.columns import choose_columns, column_label, is_number
 from quantcli.data.texts.lines import MAX_LINE_CHARACTERS, Row, TextFile, make_row
 

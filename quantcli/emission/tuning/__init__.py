@@ -1,4 +1,4 @@
-"""Forms that ONNX Runtime's CPU kernels run faster, put in once the QDQ pairs are in place."""
+"""Patterns that ONNX Runtime's CPU kernels run faster, put in once the QDQ pairs are in place."""
 
 from quantcli.emission.tuning.attention import transpose_keys_in_product
 from quantcli.emission.tuning.depthwise import widen_depthwise
@@ -12,7 +12,7 @@ from quantcli.emission.tuning.subpixel import transposed_as_convolution
 from quantcli.emission.tuning.upsampling import upsample_by_tiling
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.operators import op_name
-from quantcli.planning.plan import Forms, Plan
+from quantcli.planning.plan import Plan, QdqPatterns
 
 # The kernel before them can do their work. They go last to first, so that a chain collapses.
 _INTO_KERNEL = {"Add": fold_scalar, "HardSigmoid": hard_sigmoid_on_integers, "Mul": fold_scalar}
@@ -38,15 +38,15 @@ def tune(editor: Editor, plan: Plan) -> None:
         rewrites = _ON_INTEGERS if name_of(node) in plan.integer_nodes else _IN_FLOAT
         if rewrite := rewrites.get(op_name(node)):
             rewrite(editor, node)
-    _spell_out(editor, plan.forms)
+    _spell_out(editor, plan.patterns)
 
 
-def _spell_out(editor: Editor, forms: Forms) -> None:
+def _spell_out(editor: Editor, patterns: QdqPatterns) -> None:
     """In the runtime's own operators, where QDQ cannot say what is wanted."""
     for node in list(editor.model.graph.all_nodes()):
-        if name_of(node) in forms.float_results:
+        if name_of(node) in patterns.float_results:
             pointwise_as_product(editor, node)
-        elif name_of(node) in forms.lone_pools:
+        elif name_of(node) in patterns.lone_pools:
             pool_channels_last(editor, node)
-        elif forms.transposes_keys and op_name(node) == "MatMul":
+        elif patterns.transposes_keys and op_name(node) == "MatMul":
             transpose_keys_in_product(editor, node)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from quantcli.config.parts import TaskName
+from quantcli.config.gates import TaskName
 from quantcli.data.conform import listed
 from quantcli.errors import InputError
 from quantcli.evaluation.tasks.audio import Audio

@@ -14,7 +14,7 @@ from quantcli.evaluation.tasks.logits import choices
 from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.views import View, spelled
 from quantcli.graph.demands import demands_on
-from quantcli.record import LanguageModel
+from quantcli.report_types import LanguageModel
 
 _KL_AT_ZERO_DB = 10.0  # so that the loss reads like other tasks' noise over signal
 _MAX_NATS = 80.0  # the score of a ruined model; its exponential is still a float32

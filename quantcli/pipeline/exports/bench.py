@@ -17,9 +17,9 @@ from quantcli.pipeline.exports.judging import cached_step, require_same_requests
 from quantcli.pipeline.exports.layout import Export, open_alike
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
-from quantcli.record import Phase, Report
 from quantcli.report.common import data_info, new_report
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Phase, Report
 
 _REQUESTS = 4  # each with its cache is held in memory
 

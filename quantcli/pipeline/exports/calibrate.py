@@ -10,15 +10,15 @@ from quantcli.files import PathLike, check_outputs
 from quantcli.folders import atomic_folder, check_folder
 from quantcli.pipeline import calibrate as one_file
 from quantcli.pipeline.exports.decoding import Decoding
-from quantcli.pipeline.exports.driver import Wiring
+from quantcli.pipeline.exports.driver import DecoderInputs
 from quantcli.pipeline.exports.feeds import graph_batches, sample_requests
 from quantcli.pipeline.exports.layout import open_export
 from quantcli.pipeline.exports.reports import add_graph, decoding_notes, statistics_file
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
-from quantcli.record import Report
 from quantcli.report.common import data_info, new_report
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Report
 
 
 @with_custom_ops
@@ -38,7 +38,7 @@ def calibrate(
     if config.resume:
         raise InputError(f"--resume: {model} is calibrated whole or not at all. Leave it out.")
     paths = report_paths(config, output, "calibrate")
-    Wiring(export)  # refuses a decoder that cannot be driven, before any data is read
+    DecoderInputs(export)  # refuses a decoder that cannot be driven, before any data is read
     decoding = Decoding.of(export)
     requests = sample_requests(export, config.data if data is None else data, config)
     inputs = [*export.files, *requests.stream.files]

@@ -15,10 +15,10 @@ from quantcli.pipeline.exports.layout import open_alike
 from quantcli.pipeline.exports.reports import decoding_notes
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.progress import Progress, silent
-from quantcli.record import Report
 from quantcli.report.common import data_info, new_report
 from quantcli.report.measured import add_measured, add_runtime
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Report
 
 
 @with_custom_ops

@@ -27,7 +27,7 @@ _SWITCH = Port(USE_CACHE, np.dtype(bool), (1,))
 
 
 @dataclass(frozen=True)
-class State:
+class Prefix:
     """Where a generation stands. It never changes, so several can go on from one."""
 
     context: Batch  # what the decoder takes from the encoder
@@ -41,7 +41,7 @@ class State:
         return self.tokens[self.prompt :]
 
 
-class Wiring:
+class DecoderInputs:
     """What the decoder's inputs mean. It refuses a decoder that the loop cannot feed."""
 
     def __init__(self, export: Export) -> None:
@@ -106,11 +106,11 @@ class Driver:
     def __init__(
         self, export: Export, decoding: Decoding, open_session: Callable[[Source], Session]
     ) -> None:
-        self.wiring, self.decoding = Wiring(export), decoding
+        self.wiring, self.decoding = DecoderInputs(export), decoding
         self.encoder = open_session(export.encoder) if export.encoder else None
         self.decoder = _Decoder(export.decoders, open_session)
 
-    def begin(self, request: Batch) -> State:
+    def begin(self, request: Batch) -> Prefix:
         """Run the encoder and the first step."""
         context, tokens = self.read(request)
         return self.start(context, tokens)
@@ -133,16 +133,16 @@ class Driver:
             tokens.append(token)
         return context, tuple(tokens)
 
-    def start(self, context: Batch, tokens: Sequence[int]) -> State:
+    def start(self, context: Batch, tokens: Sequence[int]) -> Prefix:
         outputs = self.decoder.run(self.wiring.feed(context, tokens, {}))
         cache = {past: outputs[present] for past, present in self.wiring.presents.items()}
         cache |= {name: _frozen(value) for name, value in cache.items() if is_cross_cache(name)}
-        return State(context, tuple(tokens), len(tokens), cache, outputs["logits"][0, -1].copy())
+        return Prefix(context, tuple(tokens), len(tokens), cache, outputs["logits"][0, -1].copy())
 
-    def step_feed(self, state: State, token: int) -> dict[str, Array]:
+    def step_feed(self, state: Prefix, token: int) -> dict[str, Array]:
         return self.wiring.feed(state.context, (*state.tokens, token), state.cache)
 
-    def advance(self, state: State, token: int) -> State:
+    def advance(self, state: Prefix, token: int) -> Prefix:
         outputs = self.decoder.run(self.step_feed(state, token))
         # The encoder's keys and values are computed once; later steps give placeholders for them.
         cache = {
@@ -152,10 +152,10 @@ class Driver:
         logits = outputs["logits"][0, -1].copy()
         return replace(state, tokens=(*state.tokens, token), cache=cache, logits=logits)
 
-    def choose(self, state: State) -> int:
+    def choose(self, state: Prefix) -> int:
         return self.decoding.choose(state.logits, state.tokens, len(state.written))
 
-    def generate(self, state: State) -> Iterator[tuple[State, int]]:
+    def generate(self, state: Prefix) -> Iterator[tuple[Prefix, int]]:
         """Each state from this one on, with the token that it chose."""
         while True:
             token = self.choose(state)

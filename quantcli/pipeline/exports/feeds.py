@@ -8,9 +8,8 @@ import numpy as np
 
 from quantcli.arrays import Batch
 from quantcli.config import Config
-from quantcli.data.probes import probe_batches
-from quantcli.data.reading import RawBatch, Reading
-from quantcli.data.reading import Source as Batches
+from quantcli.data.builtin_sentences import builtin_batches
+from quantcli.data.reading import RawBatch, RawBatches, Reading
 from quantcli.data.spill import SpilledBatch
 from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.graph.load import Source
@@ -63,7 +62,7 @@ def sample_requests(export: Export, data: Data | None, config: Config) -> Reques
 def probe_requests(export: Export, config: Config) -> Requests | None:
     """Built-in sentences, for a text model."""
     first = export.sources[0]
-    stream = probe_batches(first.model, config, first.path, _MOST_PROBES)
+    stream = builtin_batches(first.model, config, first.path, _MOST_PROBES)
     return Requests(stream, list(_one_by_one(stream, export))) if stream else None
 
 
@@ -78,9 +77,9 @@ def graph_batches(
     export: Export, graph: Source, requests: Requests, decoding: Decoding, config: Config
 ) -> BatchStream:
     """What one of the export's graphs is fed."""
-    batches = Batches((RawBatch(*pair) for pair in requests.with_origins()), len(requests.items))
+    batches = RawBatches((RawBatch(*pair) for pair in requests.with_origins()), len(requests.items))
     if graph is not export.encoder:
-        batches = Batches(_decoder_feeds(export, requests, decoding, config), None)
+        batches = RawBatches(_decoder_feeds(export, requests, decoding, config), None)
     reading = Reading(graph.model, input_ports(graph.model), replace(config, skip_bad=False))
     return BatchStream(batches, reading, str(export.folder), requests.stream.random)
 

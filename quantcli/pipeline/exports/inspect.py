@@ -11,13 +11,13 @@ from quantcli.evaluation.structure import takes_images
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.signature import ids_port, input_ports
 from quantcli.pipeline import inspect as one_file
-from quantcli.pipeline.exports.driver import Wiring
+from quantcli.pipeline.exports.driver import DecoderInputs
 from quantcli.pipeline.exports.layout import open_export
 from quantcli.pipeline.exports.reports import add_graph
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.record import Report, Structure, WeightInfo, is_float_layer
 from quantcli.report.common import new_report
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import Report, Structure, WeightInfo, is_float_layer
 
 
 @with_custom_ops
@@ -36,7 +36,7 @@ def inspect(path: PathLike, config: Config | None = None) -> Report:
         add_graph(report, part, source)
         structures[source.path.name] = part["structure"]
     try:
-        Wiring(export)
+        DecoderInputs(export)
     except InputError as error:
         report["warnings"].append(str(error))
     inputs = input_ports(export.sources[0].model)

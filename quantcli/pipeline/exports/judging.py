@@ -23,11 +23,11 @@ from quantcli.evaluation.tasks.generation import Generation, Transcription
 from quantcli.graph.load import Source
 from quantcli.graph.signature import ids_port, input_ports
 from quantcli.pipeline.exports.decoding import Decoding
-from quantcli.pipeline.exports.driver import Driver, State
+from quantcli.pipeline.exports.driver import Driver, Prefix
 from quantcli.pipeline.exports.feeds import Requests
 from quantcli.pipeline.exports.layout import Export
 from quantcli.progress import Progress
-from quantcli.record import LayerInfo, Size, Speed
+from quantcli.report_types import LayerInfo, Size, Speed
 from quantcli.runtimes import Kernels, Session
 from quantcli.runtimes.venues import Venue
 
@@ -61,7 +61,7 @@ class _Rivals:
         context, prompt = driver.read(request)
         state, steps = driver.start(context, self._prompt), list[tuple[Array, int]]()
         # Where its own text leaves the float model's: at once, if it heard another language.
-        fork: State | None = None if prompt == self._prompt else driver.start(context, prompt)
+        fork: Prefix | None = None if prompt == self._prompt else driver.start(context, prompt)
         for token in self._answer:
             steps.append((state.logits, choice := driver.choose(state)))
             fork = fork or (state if choice != token else None)

@@ -21,7 +21,7 @@ from quantcli.files import PathLike, read_text
 from quantcli.graph.branches import join_branches, take_branch
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.save import save_model
-from quantcli.record import ModelInfo
+from quantcli.report_types import ModelInfo
 
 _ENCODER = "encoder_model.onnx"
 _DECODERS = (  # in Optimum's order of preference

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from quantcli.calibration.checkpoint import checkpoint_path
 from quantcli.config import Config
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS
 from quantcli.data.split import DataSplit
 from quantcli.data.stream import Data
 from quantcli.errors import InputError
@@ -25,7 +25,7 @@ from quantcli.graph.load import Source, model_files
 from quantcli.pipeline import quantize as one_file
 from quantcli.pipeline.build import build, finished
 from quantcli.pipeline.exports.decoding import Decoding
-from quantcli.pipeline.exports.driver import Wiring
+from quantcli.pipeline.exports.driver import DecoderInputs
 from quantcli.pipeline.exports.feeds import (
     Requests,
     graph_batches,
@@ -39,10 +39,10 @@ from quantcli.pipeline.exports.reports import add_graph, decoding_notes, statist
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.planning.choices import unmatched_patterns
 from quantcli.progress import Progress, silent
-from quantcli.record import EvaluationSource, Report
 from quantcli.report.common import data_info, new_report
 from quantcli.report.quantization import add_check, add_plan
 from quantcli.report.write import report_paths, write_reports
+from quantcli.report_types import EvaluationSource, Report
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.session import require_provider
 from quantcli.search.search import Outcome
@@ -119,7 +119,7 @@ def _quantize(
     progress: Progress,
 ) -> tuple[Report, Sequence[ShownSample]]:
     started, venue = time.monotonic(), venue_of(config)
-    wiring, decoding = Wiring(export), Decoding.of(export)
+    wiring, decoding = DecoderInputs(export), Decoding.of(export)
     criteria = generation_criteria(export, config)
     given, held_out = _read_data(export, data, eval_data, config)
     streams = [requests.stream for requests in (given, held_out) if requests]

@@ -7,7 +7,7 @@ from pathlib import Path
 from quantcli.graph.load import Source
 from quantcli.pipeline.exports.decoding import Decoding
 from quantcli.pipeline.exports.layout import Export
-from quantcli.record import Report
+from quantcli.report_types import Report
 
 
 def statistics_file(folder: Path, graph: Source) -> Path:

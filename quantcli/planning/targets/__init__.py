@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from quantcli.config.parts import ONNX_RUNTIME_TARGETS, QuantizationSettings, TargetName
+from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings, TargetName
 from quantcli.numerics.affine import absmax_fp8
 from quantcli.numerics.formats import INT8_BLOCK, INT8_TOKEN, Q8_0
 from quantcli.planning.target import Target

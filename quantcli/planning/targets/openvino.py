@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from quantcli.config.parts import PRECISIONS
+from quantcli.config.quantization import PRECISIONS
 from quantcli.graph.edit import producer
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine, Range, asymmetric, symmetric

@@ -4,7 +4,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from quantcli.config.parts import PRECISIONS
+from quantcli.config.quantization import PRECISIONS
 from quantcli.graph.layers import Layer
 from quantcli.graph.signature import input_ports
 from quantcli.numerics.affine import Affine, asymmetric

@@ -4,7 +4,7 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from quantcli.config.parts import PRECISIONS
+from quantcli.config.quantization import PRECISIONS
 from quantcli.graph.edit import constant
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import CONTRIB, Trait, has, op_name

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from quantcli.errors import InputError, ScratchError, UnknownOperatorError
 from quantcli.graph.storage import scratch, scratch_folder
-from quantcli.record import RuntimeInfo
+from quantcli.report_types import RuntimeInfo
 from quantcli.runtimes.ort.custom_ops import current_libraries, register
 from quantcli.runtimes.ort.kernels import OrtKernels
 from quantcli.runtimes.ort.options import (

@@ -12,7 +12,7 @@ import onnxruntime as ort
 from quantcli.arrays import Batch
 from quantcli.graph.operators import Trait, operator_named
 from quantcli.graph.storage import scratch_folder
-from quantcli.record import OperatorTime
+from quantcli.report_types import OperatorTime
 from quantcli.runtimes.ort import OnnxRuntime
 
 

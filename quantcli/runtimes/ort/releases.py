@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from quantcli.config.parts import OLDEST_RUNTIME
+from quantcli.config.quantization import OLDEST_RUNTIME
 from quantcli.graph.edit import all_values
 from quantcli.graph.operators import CONTRIB, op_name
 

@@ -12,7 +12,7 @@ from quantcli.cli import main
 from quantcli.data.stream import open_batches
 from quantcli.evaluation.steps import decoding_steps
 from quantcli.graph.load import load_model
-from quantcli.record import Report
+from quantcli.report_types import Report
 from quantcli.runtimes.ort import OnnxRuntime
 from tests.data.builders import written
 from tests.evaluation.networks import SAMPLES, classifier

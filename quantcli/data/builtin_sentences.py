@@ -5,9 +5,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from quantcli.config.parts import DataSettings
+from quantcli.config.data import DataSettings
 from quantcli.data.readers import text
-from quantcli.data.reading import RawBatch, Reading, Source, fixed_batch
+from quantcli.data.reading import RawBatch, RawBatches, Reading, fixed_batch
 from quantcli.data.stream import BatchStream
 from quantcli.data.texts.tokens import can_encode
 from quantcli.errors import InputError
@@ -16,11 +16,11 @@ from quantcli.graph.signature import ids_port, input_ports
 
 # Written for this project by a language model. Kinds and lengths are mixed throughout, so that
 # any run of lines is varied.
-_SENTENCES = Path(__file__).with_name("probes.txt")
+_SENTENCES = Path(__file__).with_name("builtin_sentences.txt")
 _BATCH = 4
 
 
-def probe_batches(
+def builtin_batches(
     model: ir.Model, config: DataSettings, model_path: PathLike | None, most: int | None = None
 ) -> BatchStream | None:
     """None unless there is a working tokenizer, and text can fill every input."""
@@ -45,7 +45,11 @@ def probe_batches(
     batches = [RawBatch(arrays, [_origin(at) for at in origins]) for arrays, origins in read]
     count = sum(len(batch.origins) for batch in batches)
     reading.notes.insert(0, f"No data was given, so {count} built-in sentences stand in for it.")
-    return BatchStream(Source(batches, len(batches)), reading, "probes") if batches else None
+    return (
+        BatchStream(RawBatches(batches, len(batches)), reading, "built-in sentences")
+        if batches
+        else None
+    )
 
 
 def _origin(line: str) -> str:

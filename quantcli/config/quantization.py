@@ -1,12 +1,13 @@
-"""The settings, in parts. A step's signature names the one part that it reads."""
+"""The settings that say what to make."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
+from quantcli.config.part import Part
 from quantcli.config.values import convert_fields
 from quantcli.errors import InputError
 
@@ -17,20 +18,6 @@ Mode: TypeAlias = Literal["static", "dynamic", "weights"]
 WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16", "fp8"]
 FloatType: TypeAlias = Literal["fp32", "fp16"]
 TargetName: TypeAlias = Literal["ort-cpu", "ort-vnni", "tensorrt", "openvino", "qnn"]
-Delimiter: TypeAlias = Literal["comma", "semicolon", "tab", "bar", "space", "none"]
-TaskName: TypeAlias = Literal[
-    "auto",
-    "classification",
-    "embedding",
-    "ranking",
-    "detection",
-    "segmentation",
-    "ctc",
-    "language-model",
-    "generation",
-    "audio",
-    "tensor",
-]
 Granularity: TypeAlias = Literal["channel", "tensor"]
 Algorithm: TypeAlias = Literal[
     "folding",
@@ -58,24 +45,11 @@ Precision: TypeAlias = Literal[
     "uint16",  # a table that is looked up as integers
 ]
 
-
-# A description finishes the sentence "--flag: must be ...".
-_ABOVE_ZERO = Meta(gt=0, description="above 0")
-Count: TypeAlias = Annotated[int, _ABOVE_ZERO]
-Amount: TypeAlias = Annotated[float, _ABOVE_ZERO]
-NonEmptyPath: TypeAlias = Annotated[
-    str, Meta(min_length=1, description="a path (if the path is empty, is a shell variable unset?)")
-]
-_Function: TypeAlias = Annotated[
-    str, Meta(pattern=r"^.+:[^\W\d]\w*$", description="of the form FILE.py:FUNCTION")
-]
 _Release: TypeAlias = Annotated[
     str, Meta(pattern=r"^1\.\d{1,3}(\.\d{1,3})?$", description="a release, such as 1.20")
 ]
 _Percentile = Meta(gt=50, le=100, description="above 50 and at most 100, such as 99.99")
 _Share = Meta(gt=0, le=1, description="above 0 and at most 1")
-_Hertz = Meta(ge=1000, le=384_000, description="in hertz, from 1000 to 384000")
-_PerChannel = Meta(min_length=1, description="one number, or one for each channel")
 
 GGML_NAMES = ("q4_0", "q4_1", "q8_0")
 ONNX_RUNTIME_TARGETS = ("ort-cpu", "ort-vnni")
@@ -114,15 +88,7 @@ class Rule:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Settings:
-    seed: Annotated[int, Meta(ge=0, description="0 or more")] = 0
-
-    def __post_init__(self) -> None:
-        convert_fields(self, prefix="--")
-
-
-@dataclass(frozen=True, kw_only=True)
-class QuantizationSettings(_Settings):
+class QuantizationSettings(Part):
     """What to make. With no mode, `weights` implies "weights"; otherwise it is "static"."""
 
     mode: Mode | None = None
@@ -209,121 +175,6 @@ class QuantizationSettings(_Settings):
                     f"--target {self.target}: has no kernels for {precision}. Use --target {able}, "
                     "or static int8."
                 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class GateSettings(_Settings):
-    """How a model is scored, and the limits that it must meet."""
-
-    task: TaskName = "auto"
-    strict: bool = False
-    min_score: float | None = None
-    min_sqnr: float | None = None
-    min_agreement: float | None = None
-    min_speedup: Amount | None = None
-    max_size: Amount | None = None
-    metric: _Function | None = None
-    min_metric: float | None = None
-    keep_failed: bool = False
-    show_samples: Annotated[int, Meta(ge=0, le=100, description="from 0 to 100")] = 0
-
-    @property
-    def gates_accuracy(self) -> bool:
-        limits = self.min_score, self.min_sqnr, self.min_agreement, self.min_metric
-        return self.strict or any(limit is not None for limit in limits)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, limit in (("score", self.min_score), ("agreement", self.min_agreement)):
-            if limit and not 1 < limit <= 100:
-                raise InputError(
-                    f"--min-{name}: must be a percentage from 0 to 100, such as 99, not {limit:g}."
-                )
-        if self.min_metric is not None and self.metric is None:
-            raise InputError(
-                "--min-metric: there is no metric to gate. Add --metric FILE.py:FUNCTION."
-            )
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataSettings(_Settings):
-    """Where batches come from, and how files become them."""
-
-    data: Sequence[NonEmptyPath] = ()
-    eval_data: Sequence[NonEmptyPath] = ()
-    labels: str | None = None
-    loader: _Function | None = None
-    batch_size: Count | None = None
-    limit: Count | None = None
-    skip_bad: bool = False
-
-    # By input name. A shape is spelled "1x8:128", and may change the model's own.
-    random: Count | None = None
-    shape: Mapping[str, str] = field(default_factory=dict, hash=False)
-    range: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
-
-    # Images.
-    preprocessor: str | None = None  # a preprocessor_config.json
-    image_size: tuple[Count, Count] | None = None  # height, width
-    fit: Literal["crop", "resize", "letterbox"] | None = None
-    resize: Count | None = None  # the short side, before the crop
-    mean: Annotated[Sequence[float], _PerChannel] | None = None
-    std: Annotated[Sequence[Amount], _PerChannel] | None = None
-    pixel_range: tuple[float, float] | None = None  # black and white, before any mean and std
-    layout: Literal["nchw", "nhwc"] | None = None
-    channel_order: Literal["rgb", "bgr"] | None = None
-
-    # Audio.
-    sample_rate: Annotated[int, _Hertz] | None = None
-
-    # Text.
-    tokenizer: str | None = None
-    column: Sequence[str] = ()
-    max_length: Count | None = None
-    keep_lines: bool = False  # and do not join a language model's text into windows
-    encoding: str | None = None
-    delimiter: Delimiter | None = None
-    header: Literal["yes", "no"] | None = None
-
-    @property
-    def names_data(self) -> bool:
-        return bool(self.data or self.loader or self.random)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, (low, high) in self.range.items():
-            if low > high:
-                raise InputError(f"--range {name}: {low:g} is above {high:g}. Write LOW:HIGH.")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except (LookupError, ValueError):
-            raise InputError(
-                f"--encoding {self.encoding}: is not a text encoding. Give a name that Python "
-                "knows, such as cp1251 or shift_jis."
-            ) from None
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunSettings(_Settings):
-    """Where a model runs, and with how much memory and scratch space."""
-
-    provider: Literal["cpu", "cuda"] = "cpu"
-    threads: Count | None = None
-    sample_limit: Amount = 2048  # MB of layer inputs that searches may keep in scratch files
-    memory_limit: Amount | None = None  # MB of activations alive at once
-    shard: tuple[int, int] | None = None  # I of N, from 1
-    resume: bool = False
-    time_limit: Amount | None = None  # seconds
-    scheduler: str | None = None
-    custom_ops: Sequence[NonEmptyPath] = ()  # ONNX Runtime operator libraries
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        index, count = self.shard or (1, 1)
-        if not 1 <= index <= count:
-            raise InputError(
-                f"--shard {index}/{count}: shards count from 1, so I/N needs 1 <= I <= N."
-            )
 
 
 def _check_pattern(pattern: str, label: str) -> None:

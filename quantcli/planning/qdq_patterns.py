@@ -1,4 +1,4 @@
-"""Where a form other than plain QDQ pays, on a target whose kernels have prices."""
+"""Where a pattern other than plain QDQ pays, on a target whose kernels have prices."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,17 +9,17 @@ from quantcli.graph.edit import name_of, producer, sole_reader
 from quantcli.graph.flow import integer_maker, integer_results, silu_of, trailing_clamp
 from quantcli.graph.layers import Layer
 from quantcli.planning.costs import Costs
-from quantcli.planning.plan import Choice, Forms, Wiring
+from quantcli.planning.plan import Choice, QdqPatterns, Wiring
 
 
-def choose_forms(
+def choose_patterns(
     layers: Sequence[Layer], choices: Mapping[str, Choice], nodes: Collection[ir.Node], costs: Costs
-) -> Forms:
+) -> QdqPatterns:
     """`nodes` run on integers with calibrated ranges."""
     static = [layer for layer in layers if layer.node in nodes]
     rounding = [layer for layer in layers if choices[layer.key].format.ranges]
     pools = (node for node in nodes if node.op_type == "MaxPool" and node.inputs[0])
-    return Forms(
+    return QdqPatterns(
         fused_biases=frozenset(x.name for x in static if costs.fusing_bias_pays(x)),
         rough_gelus=frozenset(map(name_of, filter(None, map(_gelu_before, rounding)))),
         float_results=frozenset(x.name for x in static if _writes_floats(x, nodes)),

@@ -1,4 +1,4 @@
-"""The record of a run. It is plain JSON data; every view is made from it."""
+"""The types of a run's report. It is plain JSON data; every view is made from it."""
 
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from quantcli.data.recordings import MODEL_DIGEST
 from quantcli.errors import InputError
 from quantcli.folders import atomic_folder, check_folder
-from quantcli.pipeline import recorder
+from quantcli.pipeline.recording import hook
 from quantcli.temporary import TemporaryFolder
 
 _MOST_BYTES = 10**9  # a model
@@ -31,9 +31,9 @@ def record(command: Sequence[str], output: Path, most: int, seed: int) -> Record
     output.resolve().parent.mkdir(parents=True, exist_ok=True)
     staging = TemporaryFolder(output.resolve().parent, ".quantcli-")
     try:
-        shutil.copy(recorder.__file__, staging.path / "sitecustomize.py")
+        shutil.copy(hook.__file__, staging.path / "sitecustomize.py")
         settings = {"seed": seed, "most": most, "bytes": _MOST_BYTES}
-        (staging.path / recorder.SETTINGS).write_text(json.dumps(settings))
+        (staging.path / hook.SETTINGS).write_text(json.dumps(settings))
         status, batches = _run(command, staging.path), dict[Path, int]()
         samples = {folder.parent for folder in staging.path.glob("samples/*/*/*.npz")}
         if samples:
@@ -47,8 +47,8 @@ def record(command: Sequence[str], output: Path, most: int, seed: int) -> Record
         staging.remove()
 
 
-def _run(command: Sequence[str], hook: Path) -> int:
-    path = os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")]))
+def _run(command: Sequence[str], hook_folder: Path) -> int:
+    path = os.pathsep.join(filter(None, [str(hook_folder), os.environ.get("PYTHONPATH")]))
     try:
         program = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, close_fds=False)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Forms that plain QDQ cannot express run on their kernels, and compute what the source does."""
+"""Patterns that plain QDQ cannot express run on their kernels, and compute what the source does."""
 
 import numpy as np
 import pytest
