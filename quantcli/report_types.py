@@ -7,6 +7,7 @@ FORMAT_VERSION = 1
 Command: TypeAlias = Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
 EvaluationSource: TypeAlias = Literal["eval-data", "set-aside", "calibration", "data", "none"]
 Verdict: TypeAlias = Literal["good", "degraded", "broken", "unverified"]
+Certainty: TypeAlias = Literal["not broken"]
 Phase: TypeAlias = Literal["encoder", "prompt", "step"]
 StepOutcome: TypeAlias = Literal["kept", "undone", "skipped"]
 
@@ -127,6 +128,20 @@ class Quality(TypedDict):
     accuracy: NotRequired[Accuracy]
 
 
+class TaskPart(TypedDict):
+    """Channels of one output that are judged together. A measure of two outputs is listed twice."""
+
+    output: str
+    channels: list[int] | None  # their indices; None for all
+    measure: str  # in words
+    score: float | None  # 0 to 100; None if not measured
+    low: float | None  # with `high`, a 95% interval
+    high: float | None
+    verdict: Verdict
+    good: float  # the least score of a good part
+    broken: float  # a score below it is that of a broken one
+
+
 class TaskInfo(TypedDict):
     """How far the model gives the float model's answers, in the terms of its task."""
 
@@ -135,13 +150,18 @@ class TaskInfo(TypedDict):
     score: float | None  # 0 to 100, where 100 is the float model's answers; None if not measured
     low: float | None  # with `high`, a 95% interval
     high: float | None
-    samples: int | None
+    samples: int | None  # distinct, with finite float outputs
     basis: str  # why the model was taken for this task
     good: float  # the least score of a good model
     broken: float  # a score below it is that of a broken one
     details: dict[str, float]  # further figures, by their names in words
     caveats: list[str]  # what else the verdict rests on, or why there is none
-    samples_needed: NotRequired[int]  # about so many would put the interval on one side of `good`
+    samples_needed: NotRequired[int]  # about so many in all would settle whether it is good
+    # They cover every output, and the verdict is the worst one's. The first gives `score`.
+    parts: NotRequired[list[TaskPart]]
+    decided_by: NotRequired[int]  # the index of the part that is worse than the first, if any is
+    sure: NotRequired[Certainty]  # what the samples do show, where the verdict is "unverified"
+    left_out: NotRequired[dict[str, int]]  # samples that were no evidence, by the reason in words
 
 
 class Speed(TypedDict):

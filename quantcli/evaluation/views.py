@@ -27,9 +27,19 @@ _COLOURS = np.array(
 )
 
 
+class Mark(NamedTuple):
+    """A stretch of a view's text to highlight, such as an entity or an answer."""
+
+    start: int  # in characters
+    end: int
+    label: str = ""
+    differs: bool = False  # the other model does not mark the same
+
+
 class View(NamedTuple):
     text: str
     image: "Image | None" = None
+    marks: Sequence[Mark] = ()  # in order, and none overlaps another
 
 
 class ShownSample(NamedTuple):
