@@ -19,11 +19,14 @@ from quantcli.arrays import Array
 from quantcli.runtimes.cores import available_cores
 
 # Narrower tiles slow BLAS down, and smaller ones take less time than handing them over.
-_LEAST_WIDTH, _LEAST_MULTIPLICATIONS = 192, 1 << 24
+_LEAST_WIDTH = 192
+_LEAST_MULTIPLICATIONS = 1 << 24
 _MOST_TILES = 8
 
 _helpers = ThreadPoolExecutor(_MOST_TILES - 1)  # its threads start when they are first needed
-_limit, _counting, _users = ExitStack(), threading.Lock(), 0
+_limit = ExitStack()
+_users = 0  # the `serial_blas` blocks that are open, in all threads
+_counting = threading.Lock()
 
 
 @contextmanager
@@ -48,7 +51,8 @@ def serial_blas() -> Iterator[None]:
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b`, for matrices or stacks of them, on every available core."""
-    rows, columns = a.shape[-2], b.shape[-1]
+    rows = a.shape[-2]
+    columns = b.shape[-1]
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     product = np.empty((*stack, rows, columns), np.result_type(a, b))
 
@@ -68,7 +72,8 @@ def lower_gram(rows: Array) -> Array:
     upper = np.zeros((size, size), rows.dtype)
 
     def fill(tile: slice) -> None:
-        part, rest = rows[:, tile], slice(tile.stop, size)
+        part = rows[:, tile]
+        rest = slice(tile.stop, size)
         upper[tile, tile] = np.triu(part.T @ part)
         np.matmul(part.T, rows[:, rest], out=upper[tile, rest])
 
@@ -84,7 +89,8 @@ def _tiles(length: int, multiplications: int) -> list[slice]:
 
 def _for_each(work: Callable[[slice], None], tiles: Sequence[slice]) -> None:
     """The caller takes tiles too, so on a busy machine it waits for no helper that is late."""
-    waiting, errors = deque(tiles), np.geterr()  # each thread has its own error settings
+    waiting = deque(tiles)
+    errors = np.geterr()  # each thread has its own error settings
 
     def take_tiles() -> None:
         with np.errstate(**errors):

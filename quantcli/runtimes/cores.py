@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def available_cores() -> int:
@@ -24,9 +25,11 @@ def _quotas() -> Iterator[float]:
     for line in lines:
         _, controllers, name = line.split(":", 2)
         if not controllers:
-            root, files = _CGROUPS, ["cpu.max"]
+            root = _CGROUPS
+            files = ["cpu.max"]
         elif "cpu" in controllers.split(","):
-            root, files = _CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            root = _CGROUPS / "cpu"
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
         # A container may see its own group as the root, and none of the folders in the name.

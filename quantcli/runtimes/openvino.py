@@ -33,7 +33,7 @@ class OpenVino:
     def info(self) -> RuntimeInfo:
         return RuntimeInfo(name="openvino", version=version("openvino"))
 
-    def open(self, model: ir.Model | Path, profiles: bool = False) -> "OpenVinoSession":
+    def open(self, model: ir.Model | Path, *, profiles: bool = False) -> "OpenVinoSession":
         settings = {"PERF_COUNT": profiles, "INFERENCE_NUM_THREADS": self.threads or 0}
         with as_file(model) as path:
             try:
@@ -53,19 +53,24 @@ class OpenVino:
         session = self.open(model, profiles=True)
         for batch in batches:
             session.run(batch)
-        seconds, nodes = defaultdict[str, float](float), Counter[str]()
-        for node in (node for node in session.request.profiling_info if node.real_time):
-            seconds[node.node_type] += node.real_time.total_seconds()
-            nodes[node.node_type] += 1
+        seconds: defaultdict[str, float] = defaultdict(float)
+        nodes = Counter[str]()
+        for node in session.request.profiling_info:
+            if node.real_time:
+                seconds[node.node_type] += node.real_time.total_seconds()
+                nodes[node.node_type] += 1
+        total = sum(seconds.values())
         return [
-            OperatorTime(op=op, nodes=nodes[op], ms=1e3 * time, share=time / sum(seconds.values()))
+            OperatorTime(op=op, nodes=nodes[op], ms=1e3 * time, share=time / total)
             for op, time in sorted(seconds.items(), key=lambda item: -item[1])
         ]
 
 
 class OpenVinoSession:
     def __init__(self, compiled: Any, label: object, source: object) -> None:
-        self.compiled, self.request, self._label = compiled, compiled.create_infer_request(), label
+        self.compiled = compiled
+        self.request = compiled.create_infer_request()
+        self._label = label
         self._source = source  # OpenVINO maps its scratch files
         self._inputs = {name for port in compiled.inputs for name in port.names}
 
@@ -84,14 +89,18 @@ class OpenVinoKernels:
     """A layer's kernel is named with the type that it computes in, as "Convolution u8"."""
 
     def __init__(self, session: OpenVinoSession) -> None:
-        self.session, self.warnings = session, list[str]()
+        self.session = session
+        self.warnings: list[str] = []
 
     @property
     def counts(self) -> dict[str, int]:
         return dict(Counter(kernel for kernel, _ in self._nodes).most_common())
 
     def of(self, node: str, weights: Iterable[str], outputs: Iterable[str]) -> str | None:
-        return next(filter(None, map(self._by_source.get, (node, *outputs))), None)
+        for name in (node, *outputs):
+            if name in self._by_source:
+                return self._by_source[name]
+        return None
 
     def is_integer(self, kernel: str) -> bool:
         return kernel.endswith((" u8", " i8"))
@@ -101,14 +110,13 @@ class OpenVinoKernels:
         """Each kernel, with the names of the source nodes that it stands for."""
         nodes = []
         for node in self.session.compiled.get_runtime_model().get_ordered_ops():
-            kind, precision, sources = (
-                node.get_rt_info()[key].astype(str)
-                for key in ("layerType", "runtimePrecision", "originalLayersNames")
-            )
-            if kind not in _NO_WORK:
-                nodes.append(
-                    (f"{kind} {precision}" if kind in _LAYERS else kind, sources.split(","))
-                )
+            facts = node.get_rt_info()
+            kernel = facts["layerType"].astype(str)
+            if kernel in _NO_WORK:
+                continue
+            if kernel in _LAYERS:
+                kernel += " " + facts["runtimePrecision"].astype(str)
+            nodes.append((kernel, facts["originalLayersNames"].astype(str).split(",")))
         return nodes
 
     @functools.cached_property
@@ -137,5 +145,5 @@ def _core() -> Any:
 
 def _cause(error: Exception) -> str:
     """Without the lines that only say where in its source the error passed."""
-    lines = str(error).splitlines()
-    return first_line(Exception(" ".join(x for x in lines if not x.startswith("Exception from"))))
+    lines = [line for line in str(error).splitlines() if not line.startswith("Exception from")]
+    return first_line(Exception(" ".join(lines)))

@@ -71,7 +71,9 @@ class QnnKernels:
         self.counts = dict(Counter(f"{place} {op}" for _, place, op in nodes).most_common())
         left = Counter(op for _, place, op in nodes if place == "CPU")
         listing = ", ".join(f"{count} {op}" for op, count in left.most_common())
-        self.warnings = [f"QNN leaves {left.total()} node(s) to the CPU: {listing}."] * bool(left)
+        self.warnings: list[str] = []
+        if left:
+            self.warnings.append(f"QNN leaves {left.total()} node(s) to the CPU: {listing}.")
 
     def of(self, node: str, weights: Iterable[str], outputs: Iterable[str]) -> str | None:
         return self._by_name.get(node) or self._by_name.get(f"{node}/MatMulAddFusion")

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
-from itertools import accumulate, count
+from itertools import accumulate, chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,17 +34,22 @@ def record(command: Sequence[str], output: Path, most: int, seed: int) -> Record
         shutil.copy(hook.__file__, staging.path / "sitecustomize.py")
         settings = {"seed": seed, "most": most, "bytes": _MOST_BYTES}
         (staging.path / hook.SETTINGS).write_text(json.dumps(settings))
-        status, batches = _run(command, staging.path), dict[Path, int]()
+        status = _run(command, staging.path)
+        batches: dict[Path, int] = {}
         samples = {folder.parent for folder in staging.path.glob("samples/*/*/*.npz")}
         if samples:
             with atomic_folder(output) as draft:
                 for sample in sorted(samples):
-                    names = (sample.name + f"-{n}" * (n > 1) for n in count(1))
-                    name = next(name for name in names if not (draft / name).exists())
+                    name = _unused_name(draft, sample.name)
                     batches[output / name] = _merge(sample, draft / name, most)
         return Recorded(status, batches)
     finally:
         staging.remove()
+
+
+def _unused_name(folder: Path, stem: str) -> str:
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(name for name in names if not (folder / name).exists())
 
 
 def _run(command: Sequence[str], hook_folder: Path) -> int:

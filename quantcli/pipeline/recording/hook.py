@@ -33,8 +33,11 @@ class _Sample:
 
     def __init__(self, folder: Path) -> None:
         settings = json.loads((_HERE / SETTINGS).read_text())
-        self._seed, self._most, self._room = settings["seed"], settings["most"], settings["bytes"]
-        self._folder, self._lock = folder, threading.Lock()
+        self._seed = settings["seed"]
+        self._most = settings["most"]
+        self._room = settings["bytes"]
+        self._folder = folder
+        self._lock = threading.Lock()
         self._kept: list[tuple[str, Path, int]] = []
         self._refused_from = "~"  # above every rank
 
@@ -74,7 +77,8 @@ def _identify(model: Any) -> tuple[str, str]:
     """A model's stem, and the digest of its file."""
     if isinstance(model, bytes):
         return "model", hashlib.sha256(model).hexdigest()
-    digest, path = hashlib.sha256(), Path(model)
+    digest = hashlib.sha256()
+    path = Path(model)
     with path.open("rb") as file:
         while chunk := file.read(1 << 24):
             digest.update(chunk)

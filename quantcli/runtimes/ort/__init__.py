@@ -75,13 +75,15 @@ class OnnxRuntime:
 
     def evaluate(self, model: ir.Model) -> dict[str, Any]:
         """The outputs of a model that has no inputs, computed as it is written."""
-        return OnnxRuntime(self.label, "cpu", 1, (unoptimized,), self.libraries).open(model).run({})
+        plain = replace(self, provider="cpu", threads=1, changes=(unoptimized,))
+        return plain.open(model).run({})
 
 
 @functools.cache
 def _cpu_saturates() -> bool:
     """Without VNNI, an x86 CPU's sums of uint8 x int8 products overflow 16 bits."""
     model = ir.from_proto(onnx.parser.parse_model(_PRODUCT))
-    x, w = np.full((4, 64), 255, np.uint8), np.full((64, 4), 127, np.int8)
+    x = np.full((4, 64), 255, np.uint8)
+    w = np.full((64, 4), 127, np.int8)
     found = OnnxRuntime("the CPU test", threads=1).open(model).run({"x": x, "w": w})["y"]
     return bool((found != x.astype(np.int32) @ w).any())

@@ -71,21 +71,24 @@ def keep_layout_of_resizes(editor: Editor) -> None:
     It moves none through a Flatten.
     """
     for node in list(filter(has_axes, editor.model.graph.all_nodes())):
-        x, name = node.inputs[0], f"{name_of(node.outputs[0])}_barrier"
-        flat, shape = (editor.before(node, op, [x], name) for op in ("Flatten", "Shape"))
+        name = f"{name_of(node.outputs[0])}_barrier"
+        flat = editor.before(node, "Flatten", [node.inputs[0]], name)
+        shape = editor.before(node, "Shape", [node.inputs[0]], name)
         copy = editor.before(node, "Sum", [flat], name)
         node.replace_input_with(0, editor.before(node, "Reshape", [copy, shape], name))
 
 
 def keep_on_integers(editor: Editor, product: ir.Node) -> None:
     """Part a quantized MatMul or Gemm from readers that would take it onto a float kernel."""
-    result, is_gemm = product.outputs[0], product.op_type == "Gemm"
+    result = product.outputs[0]
+    is_gemm = product.op_type == "Gemm"
     add = sole_reader(result)
     if not is_gemm and add and add.op_type == "Add" and may_become_gemm(editor.model, product):
         if not _is_integer_bias(other_input(add, result)):
             _part_from_readers(editor, result)
             return
-        result, is_gemm = add.outputs[0], True
+        result = add.outputs[0]
+        is_gemm = True
     reader = sole_reader(result)
     if (is_gemm and reader and has(reader, Trait.JOINS_GEMM)) or _has_no_kernel(result):
         _part_from_readers(editor, result)
@@ -109,7 +112,8 @@ def _has_no_kernel(result: ir.Value) -> bool:
     readers = result.consumers()
     while len(readers) == 1 and readers[0].op_type == "Transpose":  # the runtime moves these away
         result = readers[0].outputs[0]
-        is_output, readers = is_output or result.is_graph_output(), result.consumers()
+        is_output = is_output or result.is_graph_output()
+        readers = result.consumers()
     if len(readers) == 1 and operator_of(readers[0]).integer == "clamps":
         return is_output or not _is_dropped(readers[0])
     return (is_output or len(readers) > 1) and _reaches_a_q(result)
@@ -126,10 +130,12 @@ def _reaches_a_q(value: ir.Value) -> bool:
 
 def _is_dropped(clamp: ir.Node) -> bool:
     """The runtime drops a clamp before a Q whose range lies inside its bounds."""
-    reader, bounds = sole_reader(clamp.outputs[0]), clamp_bounds(clamp)
+    reader = sole_reader(clamp.outputs[0])
+    bounds = clamp_bounds(clamp)
     if reader is None or reader.op_type != "QuantizeLinear" or bounds is None:
         return False
-    step, zero = scalar(reader.inputs[1]), scalar(reader.inputs[2])
+    step = scalar(reader.inputs[1])
+    zero = scalar(reader.inputs[2])
     if step is None or zero is None:
         return False
     low, high = (bound / step + zero for bound in bounds)

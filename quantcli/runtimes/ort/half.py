@@ -6,7 +6,8 @@ from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.prepare.half import widen_half
 from quantcli.graph.prepare.shapes import forget_shapes, infer_shapes
 
-_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_HALF = ir.DataType.FLOAT16
+_FLOAT = ir.DataType.FLOAT
 
 
 def with_half_rounding(model: ir.Model) -> ir.Model:

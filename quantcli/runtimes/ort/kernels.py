@@ -43,10 +43,13 @@ class OrtKernels:
         outputs = [name for name in outputs if name]
         readers = [op for name in weights if name for op in self._layers_reading(name)]
         named = self._named.get(node) or self._by_output(outputs)
+        if not readers:
+            return named or self._by_output(self._downstream(outputs))
+        if not named:
+            return readers[0]
         # A tied weight has several readers, or has been folded away for one of them.
-        if named and (len(set(readers)) != 1 or ("Gather" in readers[0]) != ("Gather" in named)):
-            return named
-        return readers[0] if readers else self._by_output(self._downstream(outputs))
+        is_tied = len(set(readers)) > 1 or ("Gather" in readers[0]) != ("Gather" in named)
+        return named if is_tied else readers[0]
 
     def is_integer(self, kernel: str) -> bool:
         return is_integer_kernel(kernel)
@@ -62,10 +65,10 @@ class OrtKernels:
     def _by_output(self, names: Iterable[str]) -> str | None:
         for name in names:
             # The runtime's own Casts reuse names in subgraphs, so this walk may come full circle.
-            sources = flood([name], self._carried_from, self._producers.__contains__)
-            node = next((n for s in sources if is_layer((n := self._producers[s]).op_type)), None)
-            if node:
-                return node.op_type
+            for source in flood([name], self._carried_from, self._producers.__contains__):
+                op = self._producers[source].op_type
+                if is_layer(op):
+                    return op
             if name in self._named:  # the blocked (NCHWc) layout names nodes after their outputs
                 return self._named[name]
         return None

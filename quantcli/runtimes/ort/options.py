@@ -16,9 +16,13 @@ Adjust: TypeAlias = Callable[[ort.SessionOptions], None]
 
 def session_options(threads: int | None) -> ort.SessionOptions:
     """The defaults, kept to the cores that this process may use."""
-    options, cores = ort.SessionOptions(), available_cores()
-    # Given 0, the runtime pins a thread to each physical core, whatever the mask or the quota.
-    options.intra_op_num_threads = threads or (0 if cores == os.cpu_count() else cores)
+    options = ort.SessionOptions()
+    cores = available_cores()
+    if threads:
+        options.intra_op_num_threads = threads
+    elif cores != os.cpu_count():
+        # Left alone, the runtime pins a thread to each physical core, whatever the mask or quota.
+        options.intra_op_num_threads = cores
     return options
 
 
@@ -54,11 +58,10 @@ def share_arena(options: ort.SessionOptions) -> None:
 @functools.cache
 def _register_arena() -> None:
     """Only the sessions that ask for it use it."""
-    kind, place = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, ort.OrtMemType.DEFAULT
+    arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = ort.OrtMemoryInfo("Cpu", arena, 0, ort.OrtMemType.DEFAULT)
     with suppress(RuntimeError):  # the program around us has registered one, which will do
-        ort.create_and_register_allocator(
-            ort.OrtMemoryInfo("Cpu", kind, 0, place), ort.OrtArenaCfg({})
-        )
+        ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
 
 
 def frugal(options: ort.SessionOptions) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,27 @@ from quantcli.runtimes.ort import OnnxRuntime
 def operator_times(
     model: ir.Model, runtime: OnnxRuntime, batches: Sequence[Batch]
 ) -> list[OperatorTime]:
-    """Slowest first. Profiling slows a session down, so this one is never used for latency."""
+    """Slowest first."""
+    microseconds = Counter[str]()
+    nodes: defaultdict[str, set[str]] = defaultdict(set)
+    for event in _profile(model, runtime, batches):
+        if event.get("name", "").endswith("_kernel_time"):
+            op = event["args"]["op_name"]
+            # The time of an If or a Loop is that of its subgraphs, which are listed too.
+            if Trait.CONTROL_FLOW not in operator_named(op).traits:
+                microseconds[op] += event["dur"]
+                nodes[op].add(event["name"])
+    total = microseconds.total() or 1
+    return [
+        OperatorTime(op=op, nodes=len(nodes[op]), ms=time / 1e3 / len(batches), share=time / total)
+        for op, time in microseconds.most_common()
+    ]
+
+
+def _profile(
+    model: ir.Model, runtime: OnnxRuntime, batches: Sequence[Batch]
+) -> list[dict[str, Any]]:
+    """The events after a warm-up run. Profiling slows a session, so this one gives no latency."""
     with scratch_folder() as folder:
 
         def enable_profiling(options: ort.SessionOptions) -> None:
@@ -34,21 +55,7 @@ def operator_times(
             trace = Path(session.runtime.end_profiling())
         # The runtime writes node names unescaped, so an odd one spoils its own line only.
         events = [_event(line) for line in trace.read_text("utf-8", "replace").split("\n")]
-    ends = [index for index, event in enumerate(events) if event.get("name") == "model_run"]
-    microseconds = Counter[str]()
-    nodes: defaultdict[str, set[str]] = defaultdict(set)
-    for event in events[ends[0] :] if ends else []:  # the first run is the warm-up
-        if event.get("name", "").endswith("_kernel_time"):
-            op = event["args"]["op_name"]
-            # The time of an If or a Loop is that of its subgraphs, which are listed too.
-            if Trait.CONTROL_FLOW not in operator_named(op).traits:
-                microseconds[op] += event["dur"]
-                nodes[op].add(event["name"])
-    total = microseconds.total() or 1
-    return [
-        OperatorTime(op=op, nodes=len(nodes[op]), ms=time / 1e3 / len(batches), share=time / total)
-        for op, time in microseconds.most_common()
-    ]
+    return list(dropwhile(lambda event: event.get("name") != "model_run", events))
 
 
 def _event(line: str) -> dict[str, Any]:

@@ -25,7 +25,9 @@ _FIRST_WITH_TYPE = {
     "UINT2": 13,
 }
 _PLAIN_IR_VERSION = 8
-FOUR_BIT_BLOCKS, EIGHT_BIT_BLOCKS, EIGHT_BIT_BLOCKS_IN_FLOAT = (1, 18), (1, 22), (1, 23)
+FOUR_BIT_BLOCKS = (1, 18)
+EIGHT_BIT_BLOCKS = (1, 22)
+EIGHT_BIT_BLOCKS_IN_FLOAT = (1, 23)
 
 
 def needs(model: ir.Model) -> tuple[Release, str]:
@@ -38,15 +40,18 @@ def release_text(release: Release) -> str:
 
 
 def newest_opset(release: Release) -> int:
-    return max(
-        (n for n, minor in _OPSETS.items() if (1, minor) <= release), default=min(_OPSETS) - 1
-    )
+    supported = [opset for opset, minor in _OPSETS.items() if (1, minor) <= release]
+    return max(supported, default=min(_OPSETS) - 1)
 
 
 def lower_ir_version(model: ir.Model) -> None:
     """Exporters stamp their own, which an older runtime refuses though it could run the graph."""
     names = {value.dtype.name for value in all_values(model) if value.dtype is not None}
-    wanted = (n for start, n in _FIRST_WITH_TYPE.items() if any(x.startswith(start) for x in names))
+    wanted = [
+        version
+        for prefix, version in _FIRST_WITH_TYPE.items()
+        if any(name.startswith(prefix) for name in names)
+    ]
     model.ir_version = min(model.ir_version, max(wanted, default=_PLAIN_IR_VERSION))
 
 

@@ -32,7 +32,9 @@ class OrtSession:
         try:
             return dict(zip(self.outputs, self.runtime.run(None, dict(feed)), strict=True))
         except Exception as error:  # the runtime's errors share no base class
-            shapes = ", ".join(f"{k} {list(getattr(v, 'shape', ()))}" for k, v in feed.items())
+            shapes = ", ".join(
+                f"{name} {list(getattr(value, 'shape', ()))}" for name, value in feed.items()
+            )
             raise InputError(
                 f"{self.label}: cannot run a batch with {shapes[:200]}. Check that the data fits "
                 f"the model (see `quantcli inspect`). ONNX Runtime says: {first_line(error)}"

@@ -7,7 +7,8 @@ from typing import Any
 
 
 def build(path: str, shapes: dict[str, list[int]]) -> str | None:
-    trt, errors = import_module("tensorrt_rtx_bindings"), list[str]()
+    trt = import_module("tensorrt_rtx_bindings")
+    errors: list[str] = []
 
     class Logger(trt.ILogger):  # type: ignore[name-defined,misc]
         def log(self, severity: Any, message: str) -> None:
@@ -21,17 +22,18 @@ def build(path: str, shapes: dict[str, list[int]]) -> str | None:
     errors.clear()  # with no GPU, it has complained of that
     if not parser.parse_from_file(path):
         return parser.get_error(0).desc() if parser.num_errors else "it cannot be parsed"
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config = builder.create_builder_config()
     # Naming an architecture spares the look for a GPU. Ada is the first that has FP8.
     config.num_compute_capabilities = 1
     config.set_compute_capability(trt.ComputeCapability.SM89, 0)
+    profile = builder.create_optimization_profile()
     for port in map(network.get_input, range(network.num_inputs)):
         shape = shapes.get(port.name) or [max(size, 1) for size in port.shape]
         profile.set_shape(port.name, shape, shape, shape)
     config.add_optimization_profile(profile)
     errors.clear()
     if builder.build_serialized_network(network, config) is None:
-        return next(iter(errors), "the build failed")
+        return errors[0] if errors else "the build failed"
     return None
 
 
