@@ -1,4 +1,4 @@
-"""Round each layer's weight when it is first asked for, and keep its integers on disk."""
+"""Round a layer's weight, once for each way that is asked for, and keep its integers on disk."""
 
 import zlib
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -73,6 +73,15 @@ class Rounded:
         )
 
 
+@dataclass(frozen=True)
+class RoundedLayer:
+    """What rounding hands on to emission."""
+
+    weight: Rounded
+    bias: Array | None
+    bias_is_corrected: bool
+
+
 class WeightStore(Protocol):
     """Keeps the weights that took long to round, for a later run."""
 
@@ -98,6 +107,10 @@ class Rounder:
 
     def using(self, algorithm: Algorithm) -> "Rounder":
         return replace(self, algorithms=self.algorithms | {algorithm})
+
+    def layer(self, layer: Layer, scheme: Scheme, affine: Affine | None) -> RoundedLayer:
+        weight = self.weight(layer, scheme, affine)
+        return RoundedLayer(weight, self.bias(layer, weight, affine), self.corrects_bias)
 
     def weight(self, layer: Layer, scheme: Scheme, affine: Affine | None) -> Rounded:
         """`affine` quantizes the layer's input, if anything does."""

@@ -15,9 +15,9 @@ from quantcli.config.quantization import (
     Method,
     Mode,
     Placement,
-    TargetName,
     WeightType,
 )
+from quantcli.config.targets import TargetName
 
 F = TypeVar("F", bound=Callable[..., Any])
 

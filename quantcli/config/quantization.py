@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta
 
 from quantcli.config.part import Part
+from quantcli.config.targets import GGML_NAMES, TARGETS, TargetName
 from quantcli.config.values import convert_fields
 from quantcli.errors import InputError
 
@@ -17,7 +18,6 @@ Method: TypeAlias = Literal["auto", "minmax", "moving-average", "percentile", "e
 Mode: TypeAlias = Literal["static", "dynamic", "weights"]
 WeightType: TypeAlias = Literal["int8", "int4", "q4_0", "q4_1", "q8_0", "fp16", "fp8"]
 FloatType: TypeAlias = Literal["fp32", "fp16"]
-TargetName: TypeAlias = Literal["ort-cpu", "ort-vnni", "tensorrt", "openvino", "qnn"]
 Granularity: TypeAlias = Literal["channel", "tensor"]
 Algorithm: TypeAlias = Literal[
     "folding",
@@ -51,17 +51,6 @@ _Release: TypeAlias = Annotated[
 _Percentile = Meta(gt=50, le=100, description="above 50 and at most 100, such as 99.99")
 _Share = Meta(gt=0, le=1, description="above 0 and at most 1")
 
-GGML_NAMES = ("q4_0", "q4_1", "q8_0")
-ONNX_RUNTIME_TARGETS = ("ort-cpu", "ort-vnni")
-_PORTABLE = ("float32", "fp16", "int8", "int8-weights")
-_ON_ONNX_RUNTIME = (*_PORTABLE, "int8-dynamic", "int8-token", "int8-block", "int4", *GGML_NAMES)
-PRECISIONS: dict[TargetName, tuple[str, ...]] = {  # that each target runs
-    "ort-cpu": _ON_ONNX_RUNTIME,
-    "ort-vnni": _ON_ONNX_RUNTIME,
-    "openvino": _PORTABLE,
-    "tensorrt": (*_PORTABLE, "fp8", "int4"),
-    "qnn": (*_PORTABLE, "uint16"),
-}
 OLDEST_RUNTIME = (1, 16)  # no earlier ONNX Runtime has been tried
 
 
@@ -116,7 +105,7 @@ class QuantizationSettings(Part):
     @property
     def only_converts(self) -> bool:
         """ONNX Runtime's integer kernels compute in float32, so float16 alone asks for none."""
-        asked = self.mode or self.weights or self.target not in ONNX_RUNTIME_TARGETS
+        asked = self.mode or self.weights or not TARGETS[self.target].in_onnx_runtime
         return self.float_type == "fp16" and not asked
 
     @property
@@ -142,7 +131,8 @@ class QuantizationSettings(Part):
         for name in ("include", "exclude"):
             for pattern in getattr(self, name):
                 _check_pattern(pattern, f"--{name}")
-        mode, block = self.effective_mode, f"--block-size {self.block_size}"
+        mode = self.effective_mode
+        block = f"--block-size {self.block_size}"
         if self.block_size not in (16, 32, 64, 128, 256):
             raise InputError(f"{block}: must be 16, 32, 64, 128 or 256.")
         if self.weights == "fp8" and mode != "static":
@@ -152,7 +142,7 @@ class QuantizationSettings(Part):
                 f"--oldest-runtime {self.oldest_runtime}: models are not tried in any ONNX Runtime "
                 "before 1.16. Give 1.16 or later."
             )
-        if self.oldest_runtime and self.target not in ONNX_RUNTIME_TARGETS:
+        if self.oldest_runtime and not TARGETS[self.target].in_onnx_runtime:
             raise InputError(
                 f"--oldest-runtime: names a release of ONNX Runtime, which does not run a model "
                 f"for --target {self.target}. Drop one or the other."
@@ -169,8 +159,8 @@ class QuantizationSettings(Part):
                     f"{block}: {precision} always has blocks of 32. Drop --block-size, or use "
                     "int4 or int8."
                 )
-            if precision not in PRECISIONS[self.target]:
-                able = " or ".join(name for name in PRECISIONS if precision in PRECISIONS[name])
+            if precision not in TARGETS[self.target].formats:
+                able = " or ".join(name for name in TARGETS if precision in TARGETS[name].formats)
                 raise InputError(
                     f"--target {self.target}: has no kernels for {precision}. Use --target {able}, "
                     "or static int8."

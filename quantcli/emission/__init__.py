@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
-from quantcli.algorithms.rounder import Rounder
+from quantcli.algorithms.rounder import RoundedLayer
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.emission.activations import wire
 from quantcli.emission.float16 import compute_in_half
@@ -26,7 +26,7 @@ def emit(
     model: ir.Model,
     layers: Iterable[Layer],
     plan: Plan,
-    rounder: Rounder,
+    rounded: Mapping[str, RoundedLayer],
     target: Target,
     half_ranges: Mapping[str, TensorStatistics] | None = None,
 ) -> ir.Model:
@@ -36,7 +36,7 @@ def emit(
     """
     editor = Editor(model)
     copies = {layer.key: layer for layer in find_layers(model)}
-    writer = LayerWriter(editor, plan, rounder, target)
+    writer = LayerWriter(editor, plan, rounded, target)
     for layer in layers:
         if layer.key in plan.layers:
             writer.write(layer, copies[layer.key])

@@ -1,15 +1,17 @@
 """Rewrite one layer for its precision."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from quantcli.algorithms.rounder import Rounded, Rounder
+from quantcli.algorithms.rounder import Rounded, RoundedLayer
 from quantcli.arrays import Array
 from quantcli.emission.blocks import BlockWriter
 from quantcli.emission.channels import ChannelWriter
 from quantcli.emission.dequantized import write_fp8, write_signed_blocks
 from quantcli.emission.halves import HalfWriter
 from quantcli.emission.recurrent import write_lstm
-from quantcli.graph.edit import Editor, name_of
+from quantcli.graph.edit import Editor
 from quantcli.graph.layers import Layer
 from quantcli.numerics.formats import FP8, FP16, INT4_SIGNED
 from quantcli.planning.plan import Choice, Plan
@@ -20,10 +22,16 @@ _LARGEST_BIAS = 2**30  # half of int32; the products need the rest
 
 
 class LayerWriter:
-    def __init__(self, editor: Editor, plan: Plan, rounder: Rounder, target: Target) -> None:
-        self._editor, self._plan, self._rounder, self._target = editor, plan, rounder, target
+    def __init__(
+        self, editor: Editor, plan: Plan, rounded: Mapping[str, RoundedLayer], target: Target
+    ) -> None:
+        self._editor = editor
+        self._plan = plan
+        self._rounded = rounded
+        self._target = target
         self._channels = ChannelWriter(editor, target)
-        self._blocks, self._halves = BlockWriter(editor), HalfWriter(editor)
+        self._blocks = BlockWriter(editor)
+        self._halves = HalfWriter(editor)
 
     def write(self, source: Layer, layer: Layer) -> None:
         """`layer` is the copy of `source` in the model that is being written."""
@@ -34,16 +42,16 @@ class LayerWriter:
             write_fp8(self._editor, layer, choice)
         if not choice.format.integer:
             return
-        static_input = source.input if choice.format.static else None
-        affine = self._plan.scales[name_of(static_input)].affine if static_input else None
-        rounded = self._rounder.weight(source, choice, affine)
-        bias = self._rounder.bias(source, rounded, affine)
+        affine = self._plan.input_affine(source)
+        rounding = self._rounded[source.key]
+        rounded = rounding.weight
+        bias = rounding.bias
         if affine and bias is not None and self._needs_integer_bias(layer):
             rounded = self._write_integer_bias(layer, choice, rounded, bias, affine.scale)
         elif affine and self._needs_token_bias(layer, bias):
             step = rounded.grid.scale.ravel() * affine.scale
             layer.set_bias(self._editor, step * _TOKEN_BIAS, "bias")
-        elif bias is not None and self._rounder.corrects_bias:
+        elif bias is not None and rounding.bias_is_corrected:
             layer.set_bias(self._editor, bias, "corrected")
         if choice.format is INT4_SIGNED:
             write_signed_blocks(self._editor, layer, choice, rounded)

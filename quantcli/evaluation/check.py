@@ -23,11 +23,12 @@ from quantcli.evaluation.structure import float_bytes
 from quantcli.evaluation.verdict import unmeasured
 from quantcli.graph.draws import is_random, with_fixed_draws
 from quantcli.graph.load import Source, load_model
+from quantcli.planning.targets import runtime_of
 from quantcli.progress import Progress
 from quantcli.report_types import LayerInfo, RuntimeInfo, Size, Speed
 from quantcli.runtimes import Kernels, Runtime, Session
 from quantcli.runtimes.ort.profile import operator_times
-from quantcli.runtimes.venues import Venue
+from quantcli.runtimes.target_runtime import TargetRuntime
 
 _CLEAR_GAIN = 1.05
 _CLEANUP_PAIRS, _CLEANUP_SECONDS = 3, 0.3
@@ -48,7 +49,7 @@ class Checker:
     source: Source
     prepared: ir.Model | None  # to time by itself, unless it is too large to open beside the source
     criteria: Criteria
-    venue: Venue
+    target_runtime: TargetRuntime
     config: Config
     progress: Progress
 
@@ -72,40 +73,39 @@ class Checker:
         """Any model against the source."""
         first = eval_set.first if eval_set else self._filler()[:1]
         for _ in self.progress([other], "Checking the model", 1):
-            venue, kernels, info = self.venue.trying(partial(_admit, other, label, first))
-        source, warnings = self.source, venue.warnings()
-        reference = venue.reference(source.path).open(source.model)
+            target_runtime, kernels, info = self.target_runtime.trying(
+                partial(_admit, other, label, first)
+            )
+        source, warnings = self.source, target_runtime.warnings
+        reference = target_runtime.reference(source.path).open(source.model)
         evaluation = Evaluation(Measured(*unmeasured(self.criteria.task, "no data was given")))
         if eval_set:
             sessions = (
-                same_draws(source.model, reference, venue.reference(source.path)),
-                venue.for_error(other.model, label, kernels),
+                same_draws(source.model, reference, target_runtime.reference(source.path)),
+                target_runtime.for_error(other.model, label, kernels),
             )
-            eval_set = replace(eval_set, doubts=[*eval_set.doubts, *venue.doubts])
+            eval_set = replace(eval_set, doubts=[*eval_set.doubts, *target_runtime.doubts])
             show = self.config.show_samples
             evaluation = evaluate(sessions, eval_set, self.criteria, show, self.progress)
             del sessions
-        if venue.is_onnx_runtime and venue.simulator(label) != venue.reference(label):
-            warnings.append(
-                "This CPU has no VNNI, and would run the model wrongly. Any error shown is that on "
-                "a CPU with VNNI. For a model that is right everywhere, use --target ort-cpu."
-            )
         layers = describe_layers(other.model, kernels)
         if kernels is None:
             return Check(evaluation, {}, layers, warnings, info)
         result = Check(evaluation, kernels.counts, layers, [*warnings, *kernels.warnings], info)
-        if venue.untimed is None:
+        if target_runtime.untimed is None:
             sessions_to_time = [reference, kernels.session]
             del kernels
-            self._time(result, venue, sessions_to_time, other)
+            self._time(result, target_runtime, sessions_to_time, other)
         return result
 
-    def _time(self, result: Check, venue: Venue, sessions: list[Session], other: Source) -> None:
+    def _time(
+        self, result: Check, target_runtime: TargetRuntime, sessions: list[Session], other: Source
+    ) -> None:
         source, evaluation = self.source, result.evaluation
         try:
             batches = evaluation.kept or list(random_batches(source.model, 2, self.config))
             steps = decoding_steps(source.model, sessions[0], batches)
-            if not venue.is_onnx_runtime and (runtime := venue.runtime(source.path)):
+            if not target_runtime.is_reference and (runtime := target_runtime.own(source.path)):
                 sessions[0] = runtime.open(source.model)
             speed = measure_speed(sessions[0], sessions[1], batches)
             if steps:
@@ -116,17 +116,19 @@ class Checker:
             result.warnings.append(f"Speed was not measured.{cause} {error}")
             return
         sessions.pop()  # make room for the sessions that explain the speed
-        if speed and self.prepared and venue.is_onnx_runtime:
+        if speed and self.prepared and target_runtime.is_reference:
             on_integers = any(layer.get("integer_kernel") for layer in result.layers)
             self._explain(speed, sessions[0], other.model, batches, on_integers)
         evaluation.measured = replace(evaluation.measured, speed=speed)
 
     def _filler(self) -> list[Batch]:
         """Only another runtime needs a batch to try, and a model need not accept a random one."""
-        if not self.venue.is_onnx_runtime:
+        if not self.target_runtime.is_reference:
             with suppress(InputError):
                 batches: list[Batch] = list(random_batches(self.source.model, 1, self.config))
-                self.venue.reference(self.source.path).open(self.source.model).run(batches[0])
+                self.target_runtime.reference(self.source.path).open(self.source.model).run(
+                    batches[0]
+                )
                 return batches
         return []
 
@@ -139,7 +141,7 @@ class Checker:
         on_integers: bool,
     ) -> None:
         """Where a gain came from, or where the time goes if there is none."""
-        runtime = self.venue.reference(self.source.path)
+        runtime = self.target_runtime.reference(self.source.path)
         if speed["speedup"] < _CLEAR_GAIN:
             slowest = operator_times(written, runtime, batches[:1])[:_SLOWEST_OPERATORS]
             speed["operators"] = {entry["op"]: entry["share"] for entry in slowest}
@@ -152,11 +154,11 @@ class Checker:
 
 
 def _admit(
-    model: Source, label: object, batches: Sequence[Batch], venue: Venue
-) -> tuple[Venue, Kernels | None, RuntimeInfo]:
+    model: Source, label: object, batches: Sequence[Batch], target_runtime: TargetRuntime
+) -> tuple[TargetRuntime, Kernels | None, RuntimeInfo]:
     """Have the target's runtime load the model and try a batch, before any data is used up."""
-    kernels = venue.kernels(model.model if len(model.files) > 1 else model.path, label)
-    if kernels and batches and not venue.is_onnx_runtime:
+    kernels = target_runtime.kernels(model.model if len(model.files) > 1 else model.path, label)
+    if kernels and batches and not target_runtime.is_reference:
         kernels.session.run(batches[0])
     shapes = {
         name: np.shape(array)
@@ -164,15 +166,15 @@ def _admit(
         for name, array in batch.items()
         if not isinstance(array, list)
     }
-    return venue, kernels, venue.describe([model.model], shapes, label)
+    return target_runtime, kernels, target_runtime.describe([model.model], shapes, label)
 
 
-def venue_of(config: Config, provider: str = "cpu") -> Venue:
+def checking_runtime(config: Config, provider: str = "cpu") -> TargetRuntime:
     """A --min-speedup that cannot be measured there is refused now, and not after the work."""
-    venue = Venue(config.target, provider, config.threads, config.float_type == "fp16")
+    target_runtime = runtime_of(config, provider)
     if config.min_speedup:
-        venue.require_timing()
-    return venue
+        target_runtime.require_timing()
+    return target_runtime
 
 
 def same_draws(model: ir.Model, session: Session, runtime: Runtime) -> Session:

@@ -18,14 +18,11 @@ from quantcli.graph.load import Source, load_model
 from quantcli.pipeline.compare import require_same_inputs
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.shapes import with_shapes_of
+from quantcli.planning.targets import runtime_of
 from quantcli.progress import Progress, silent
 from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.write import report_paths, write_reports
 from quantcli.report_types import Benchmark, Report
-from quantcli.runtimes.openvino import OpenVino
-from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.runtimes.ort.profile import operator_times
-from quantcli.runtimes.venues import Venue
 
 _MAX_BATCHES = 16  # they are held in memory, so that reading them is not timed
 _PROFILED_RUNS = 3
@@ -77,15 +74,9 @@ def bench(
     return report
 
 
-def timing_runtime(config: Config, label: object) -> OnnxRuntime | OpenVino:
-    if config.target == "openvino" and Venue(config.target).is_at_hand:
-        return OpenVino(label, config.threads)
-    return OnnxRuntime(label, config.provider, config.threads)
-
-
 def add_timing_runtime(report: Report, config: Config) -> None:
-    report["runtime"] = timing_runtime(config, "").info
-    if why := Venue(config.target).untimed:
+    report["runtime"] = runtime_of(config).for_timing("").info
+    if why := runtime_of(config).untimed:
         report["warnings"].append(
             f"These are ONNX Runtime's times, and say nothing of --target {config.target}: {why}."
         )
@@ -101,7 +92,9 @@ def time_models(
 ) -> list[Benchmark]:
     """`feeds` holds each model's form of the same batches."""
     sessions = [
-        OwnFeeds(timing_runtime(config, s.path).open(s.model), feeds[0], own)
+        OwnFeeds(
+            runtime_of(config, config.provider).for_timing(s.path).open(s.model), feeds[0], own
+        )
         for s, own in zip(sources, feeds, strict=True)
     ]
     limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
@@ -119,7 +112,7 @@ def _benchmark(
     median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
     samples = sum(sample_count(batches[run % len(batches)]) for run in range(len(times)))
     profiled = [batches[run % len(batches)] for run in range(_PROFILED_RUNS)]
-    runtime = timing_runtime(config, source.path)
+    runtime = runtime_of(config, config.provider)
     return Benchmark(
         model=model_info(source),
         runs=len(times),
@@ -131,7 +124,5 @@ def _benchmark(
         spread=spread(times, len(batches)),
         throughput=1e3 * samples / float(times.sum()),
         speedup=speedup,
-        operators=runtime.operator_times(source.model, profiled)
-        if isinstance(runtime, OpenVino)
-        else operator_times(source.model, runtime, profiled),
+        operators=runtime.operator_times(source.model, source.path, profiled),
     )

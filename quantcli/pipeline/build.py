@@ -29,10 +29,9 @@ from quantcli.numerics.formats import FORMATS
 from quantcli.pipeline.compatibility import opsets_for, settle_versions
 from quantcli.pipeline.first_look import first_look
 from quantcli.planning.planner import Planner
-from quantcli.planning.targets import target_of
+from quantcli.planning.targets import runtime_of, target_of
 from quantcli.progress import Progress, silent
 from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.runtimes.venues import Venue
 from quantcli.search.deadline import Deadline
 from quantcli.search.goal import Goal
 from quantcli.search.journal import Journal
@@ -111,7 +110,7 @@ def build(
         )
         outcome = Outcome(Recipe(planner, rounder), out_of_time=True)
         if not deadline.passed:
-            runtime = Venue(config.target, threads=config.threads).simulator(source.path)
+            runtime = runtime_of(config).simulator(source.path)
             judge = Judge(
                 model, [entry.batch for entry in studied.judged], runtime, criteria, journal
             )

@@ -8,7 +8,7 @@ from quantcli.config import Config
 from quantcli.data.stream import Data, open_batches
 from quantcli.data.user_code import function_file
 from quantcli.errors import InputError
-from quantcli.evaluation.check import Checker, venue_of
+from quantcli.evaluation.check import Checker, checking_runtime
 from quantcli.evaluation.layer_errors import layer_errors
 from quantcli.evaluation.measure import EvalSet, Peeked, criteria_of, open_labels
 from quantcli.files import PathLike, check_outputs
@@ -38,7 +38,7 @@ def compare(
     """Error, speed and size of `other` against `reference`. A missed gate clears "passed"."""
     config = config or Config()
     paths = report_paths(config, None, "compare")
-    venue = venue_of(config, config.provider)
+    target_runtime = checking_runtime(config, config.provider)
     first, second = load_model(reference), load_model(other)
     require_same_inputs(first, second)
     _require_same_outputs(first, second)
@@ -47,7 +47,7 @@ def compare(
     stream = open_batches(data, first.model, config, first.path)
     check_outputs(paths, [*first.files, *second.files, *stream.files, *measuring_inputs(config)])
 
-    peeked, runtime = Peeked(stream), venue.reference(first.path)
+    peeked, runtime = Peeked(stream), target_runtime.reference(first.path)
     outputs = list(map(runtime.open(first.model).run, peeked.first))
     criteria = criteria_of(first, peeked.first, outputs, config)
     eval_set = EvalSet(
@@ -58,7 +58,7 @@ def compare(
         stream.guessed,
         first=peeked.first,
     )
-    checker = Checker(first, None, criteria, venue, config, progress)
+    checker = Checker(first, None, criteria, target_runtime, config, progress)
     checked = checker.measure(second, eval_set, second.path)
     evaluation, size = checked.evaluation, Size(reference_bytes=first.bytes, bytes=second.bytes)
 
@@ -70,7 +70,7 @@ def compare(
     add_runtime(report, checked)
     report["layers"] = checked.layers
 
-    kept, runtime = evaluation.kept, venue.simulator(second.path)
+    kept, runtime = evaluation.kept, target_runtime.simulator(second.path)
     small = progress([_shortened(batch, first) for batch in kept], "Tracing error", len(kept))
     try:
         report["layer_errors"] = layer_errors(first, second, small, runtime)

@@ -3,10 +3,11 @@
 import onnx
 import onnx_ir as ir
 
-from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.errors import InputError
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import Opsets
+from quantcli.planning.targets import target_of
 from quantcli.runtimes.ort.releases import (
     EIGHT_BIT_BLOCKS,
     FOUR_BIT_BLOCKS,
@@ -16,8 +17,8 @@ from quantcli.runtimes.ort.releases import (
     release_text,
 )
 
-# From these on, Q and DQ take float16 and FP8, and then blocks of 4 bits.
-_TYPES_OPSET, _BLOCKS_OPSET = 19, 21
+_TYPES_OPSET = 19  # from this on, Q and DQ take float16 and FP8
+_BLOCKS_OPSET = 21  # and from this, blocks of 4 bits
 _FIRST_WITH = {
     "int4": FOUR_BIT_BLOCKS,
     "q4_0": FOUR_BIT_BLOCKS,
@@ -28,12 +29,14 @@ _FIRST_WITH = {
 
 def opsets_for(config: QuantizationSettings) -> Opsets:
     """It refuses a format that --oldest-runtime rules out, before any work is done."""
-    precisions, oldest = config.precisions, config.oldest_release
-    if config.target not in ONNX_RUNTIME_TARGETS and "int4" in precisions:
+    precisions = config.precisions
+    oldest = config.oldest_release
+    standard_only = not target_of(config).in_onnx_runtime  # it has no contrib operators
+    if standard_only and "int4" in precisions:
         return Opsets(_BLOCKS_OPSET, why="int4")
     if "fp8" in precisions:
         return Opsets(_TYPES_OPSET, why="fp8")
-    if config.target not in ONNX_RUNTIME_TARGETS and config.float_type == "fp16":
+    if standard_only and config.float_type == "fp16":
         return Opsets(_TYPES_OPSET, why="--float-type")
     if oldest is None:
         return Opsets()

@@ -11,7 +11,7 @@ from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.conform import listed
 from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.errors import InputError
-from quantcli.evaluation.check import Checker, venue_of
+from quantcli.evaluation.check import Checker, checking_runtime
 from quantcli.evaluation.gates import Measured, check_gates
 from quantcli.evaluation.measure import EvalSet, Peeked, open_labels
 from quantcli.evaluation.views import ShownSample
@@ -27,6 +27,7 @@ from quantcli.pipeline.compare import measuring_inputs
 from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.shapes import with_shapes
+from quantcli.planning.targets import target_of
 from quantcli.progress import Progress, silent
 from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
 from quantcli.report.describe import gap_warnings
@@ -77,10 +78,10 @@ def quantize_graph(
     """Write the model. The reports, at `paths`, are left to the caller."""
     started = time.monotonic()
     require_provider(config.provider)
-    venue = venue_of(config)
+    target_runtime = checking_runtime(config)
     source = load_model(model)
     has_data = data is not None or bool(config.data or config.loader)
-    source, config = with_shapes(source, config, has_data or config.target == "qnn")
+    source, config = with_shapes(source, config, has_data or target_of(config).needs_static_shapes)
     stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
     streams = [opened for opened in (stream, evaluation) if opened]
     check_outputs([output, checkpoint, *paths], input_files(source.files, streams, config))
@@ -106,7 +107,7 @@ def quantize_graph(
     quantized = finished(built.outcome.recipe, source, config, progress)
     eval_set, origin = _eval_set(built, fitting, held_out, bool(probes), config)
     prepared = built.prepared if source.bytes <= MOST_BYTES_TO_OPEN_TWICE else None
-    checker = Checker(source, prepared, built.criteria, venue, config, progress)
+    checker = Checker(source, prepared, built.criteria, target_runtime, config, progress)
     with scratch_folder() as folder:
         save_model(quantized, folder / output.name)
         checked = checker.check(folder / output.name, eval_set)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from quantcli.graph.edit import name_of
+from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine
 from quantcli.numerics.formats import Scheme
 
@@ -52,3 +54,9 @@ class Plan:
     cost: float = 0  # predicted time, in float multiply-adds
     integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges
     patterns: QdqPatterns = QdqPatterns()
+
+    def input_affine(self, layer: Layer) -> Affine | None:
+        """What quantizes the layer's input, where a calibrated range does."""
+        if self.layers[layer.key].format.static and layer.input:
+            return self.scales[name_of(layer.input)].affine
+        return None

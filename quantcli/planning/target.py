@@ -1,4 +1,4 @@
-"""What a runtime wants of a quantized graph."""
+"""A target: its runtime, what that wants of a quantized graph, its prices and its advice."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.graph.edit import Editor
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine, Range
@@ -13,6 +14,7 @@ from quantcli.numerics.formats import Format
 from quantcli.numerics.grid import Limit
 from quantcli.planning.plan import Wiring
 from quantcli.runtimes.ort.barriers import protect_floats
+from quantcli.runtimes.target_runtime import TargetRuntime
 
 # From the model, the nodes that run on integers, and a test of whether a tensor has a range.
 Wire: TypeAlias = Callable[[ir.Model, Sequence[ir.Node], Callable[[ir.Value], bool]], Wiring]
@@ -20,10 +22,10 @@ Wire: TypeAlias = Callable[[ir.Model, Sequence[ir.Node], Callable[[ir.Value], bo
 
 @dataclass(frozen=True)
 class Target:
+    runtime: type[TargetRuntime]
     wire: Wire
     affine: Callable[[Range, Range], Affine]  # from a range, and the bounds to stay inside
     limit: Callable[[Layer], Limit] = lambda layer: "full"
-    formats: Collection[str] = ()
     # A format that the runtime lacks, and the one that it gets instead.
     substitutes: Mapping[Format, Format] = field(default_factory=dict)
     # The format that a layer gets where the runtime has no kernel for it in this one, and why.
@@ -47,3 +49,11 @@ class Target:
     every_operator: bool = False  # it quantizes more than layers
     wide_activations: bool = False  # 16 bits, so that clipping gains nothing
     fixed: Mapping[str, Affine] = field(default_factory=dict)  # operator: its output's scale
+    needs_static_shapes: bool = False  # so --shape fixes a dimension even with no data
+    mixes_precisions: bool = True  # a layer in float, among integer ones, can be cheap
+    # What to try when the model has measured slower than float.
+    advice_if_slower: Callable[[QuantizationSettings], str | None] = lambda config: None
+
+    # These two are filled in from the target's line in `config/targets.py`.
+    formats: Collection[str] = ()
+    in_onnx_runtime: bool = False

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings
-from quantcli.numerics.formats import FORMATS, Q8_0
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.report import text
 from quantcli.report.summary import float_summary
 from quantcli.report.text import exclude_flag
@@ -85,14 +84,10 @@ def advice(report: Report, outcome: Outcome, config: QuantizationSettings) -> It
         )
     if too_costly and (outcome.recipe.moves or config.exclude or config.include or config.rules):
         yield "Accuracy gates and --exclude cost size and speed. Loosen them, or the missed gate."
-    on_cpu_kernels = config.target in ONNX_RUNTIME_TARGETS and not config.only_converts
-    if speed and _is_slower(speed) and on_cpu_kernels:
-        if FORMATS[config.precision] is Q8_0:
-            yield "Without a key/value cache, q8_0 computes in float. --weights int8 is faster."
-        elif config.effective_mode == "weights":
-            yield "Weights alone save time only on short inputs. For speed, try --mode static."
-        elif config.placement == "all":
-            yield "For speed, drop --placement all: some integer kernels cost more than they save."
+    if speed and _is_slower(speed):
+        for_speed = outcome.recipe.planner.target.advice_if_slower(config)
+        if for_speed:
+            yield for_speed
 
 
 def _for_accuracy(report: Report, outcome: Outcome, config: QuantizationSettings) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The parts of the report that only `quantize` has."""
 
 from quantcli.config import Config
-from quantcli.config.quantization import ONNX_RUNTIME_TARGETS, QuantizationSettings
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.layers import describe_layers
 from quantcli.planning.audit import kernel_warnings
@@ -42,7 +42,7 @@ def add_plan(
         if layer["name"] not in planned and not is_float_layer(layer)
     ]
     report["warnings"] += unmatched_patterns(planner.layers, config)
-    if config.target in ONNX_RUNTIME_TARGETS and config.float_type == "fp32":
+    if planner.target.in_onnx_runtime and config.float_type == "fp32":
         kernels = {name: layer["kernel"] for name, layer in running.items()}
         report["warnings"] += kernel_warnings(recipe.plan, planner.layers, kernels)
     report["warnings"] += planner.target.objections(planner.model)

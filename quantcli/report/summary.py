@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quantcli.config.quantization import ONNX_RUNTIME_TARGETS
+from quantcli.config.targets import TARGETS
 from quantcli.report import text
 from quantcli.report_types import (
     DataInfo,
@@ -230,12 +230,12 @@ def _layers(layers: list[LayerInfo]) -> Figure:
     return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", detail)
 
 
-def _runtime(runtime: RuntimeInfo, target: object) -> Figure:
+def _runtime(runtime: RuntimeInfo, target: str | None) -> Figure:
     version = f"version {runtime['version']}"
     facts = [f"{version} gave these figures"]
     if runtime["name"] == "qnn":
         facts = [f"{version} gave these figures on its emulator, which has no speed to show"]
-    elif target not in (None, runtime["name"], *ONNX_RUNTIME_TARGETS):
+    elif runtime["name"] == "onnxruntime" and target and not TARGETS[target].in_onnx_runtime:
         facts = [f"{version} simulated the model, which has not been run or timed in {target}"]
     if "engine" in runtime:
         facts.append(f"{runtime['engine']} built an engine")

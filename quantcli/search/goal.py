@@ -6,6 +6,7 @@ from quantcli.config.gates import GateSettings
 from quantcli.config.quantization import QuantizationSettings
 from quantcli.evaluation.tasks.task import Task
 from quantcli.numerics.formats import FORMATS
+from quantcli.planning.targets import target_of
 from quantcli.search.judge import Judgement
 
 # The verdict is taken on other batches, so the search leaves room: 1 dB, or a tenth of the errors.
@@ -19,8 +20,7 @@ class Goal:
         # Weights alone are quantized for their size, which a default must not give away.
         self._wants_good = gates.strict or not (self.is_gate or config.effective_mode == "weights")
         # Whoever asks for integers everywhere, or for an exact format, gets just that.
-        # On an NPU no float layer is cheap.
-        mixes = config.placement != "all" and config.target != "qnn"
+        mixes = config.placement != "all" and target_of(config).mixes_precisions
         self.takes_cheap_upgrades = mixes and FORMATS[config.precision].tunable
         self.few_bits = FORMATS[config.precision].bits < 8
         self.values_speed = config.effective_mode != "weights"

@@ -11,6 +11,7 @@ from quantcli.emission import emit
 from quantcli.numerics.affine import Range
 from quantcli.planning.plan import Choice, Plan
 from quantcli.planning.planner import Planner
+from quantcli.planning.rounding import round_layers
 from quantcli.progress import Progress, silent
 
 
@@ -30,6 +31,7 @@ class Recipe:
         self, progress: Progress = silent, label: str = "Quantizing", in_half: bool = False
     ) -> ir.Model:
         planner = self.planner
-        layers = progress(planner.layers, label, len(planner.layers))
+        layers = planner.layers
+        rounded = round_layers(progress(layers, label, len(layers)), self.plan, self.rounder)
         ranges = planner.statistics if in_half else None
-        return emit(planner.model.clone(), layers, self.plan, self.rounder, planner.target, ranges)
+        return emit(planner.model.clone(), layers, self.plan, rounded, planner.target, ranges)

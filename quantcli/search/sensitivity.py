@@ -22,6 +22,7 @@ from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.segments import Segment, split
 from quantcli.numerics.formats import FLOAT32
 from quantcli.planning.plan import Choice, Plan, QdqPatterns, Wiring
+from quantcli.planning.rounding import round_layers
 from quantcli.progress import Progress
 from quantcli.runtimes import Session
 from quantcli.runtimes.ort.options import share_arena
@@ -175,9 +176,8 @@ class SensitivityAnalyzer:
         for place in places:
             layers = [layer for layer in group if self._places[layer.key] == place]
             plan = _joined([planner.alone(x, recipe.plan, recipe.clips) for x in layers])
-            part = emit(
-                self._segments[place].model.clone(), layers, plan, recipe.rounder, planner.target
-            )
+            rounded = round_layers(layers, plan, recipe.rounder)
+            part = emit(self._segments[place].model.clone(), layers, plan, rounded, planner.target)
             sessions[place] = self._runtime.open(part)
         for entries in self._entries:
             tensors = entries[places[0]].load()

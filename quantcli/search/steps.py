@@ -110,7 +110,7 @@ def _residual_ranges(recipe: Recipe, study: Study, progress: Progress) -> dict[s
 
 
 def _rounding(name: Algorithm, detail: str) -> Propose:
-    """The rounder does the work when a weight is first asked for."""
+    """The work is done by `round_layers`, as the recipe is built."""
     return lambda recipe, *_: Proposal(
         replace(recipe, rounder=recipe.rounder.using(name)), detail, trusted=True
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from quantcli.planning.targets import TARGETS
+from quantcli.planning.targets import ort_cpu
 from tests.graphs import batches, build, on_integers, operators, run, sqnr, weight
 
 CONSTANTS = {
@@ -23,7 +23,7 @@ def between_convolutions(body, batch="n"):
 
 
 def untuned(model, monkeypatch):
-    monkeypatch.setitem(TARGETS, "ort-cpu", replace(TARGETS["ort-cpu"], tunes_kernels=False))
+    monkeypatch.setattr(ort_cpu, "TARGET", replace(ort_cpu.TARGET, tunes_kernels=False))
     return on_integers(model)
 
 

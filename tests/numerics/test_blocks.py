@@ -2,7 +2,7 @@ import gguf
 import numpy as np
 import pytest
 
-from quantcli.config.quantization import GGML_NAMES
+from quantcli.config.targets import GGML_NAMES
 from quantcli.numerics.blocks import as_half, fits_half, pack_nibbles, split_blocks
 from quantcli.numerics.formats import FORMATS
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from quantcli.algorithms.rounder import Rounded
-from quantcli.config.quantization import GGML_NAMES, Precision
+from quantcli.config.quantization import Precision
+from quantcli.config.targets import GGML_NAMES, TARGETS
 from quantcli.numerics.formats import FORMATS, INT4, INT8, GgmlFormat, Scheme
-from quantcli.planning.targets import TARGETS
 
 BLOCKS = Scheme(INT4, block=32)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from quantcli.planning.audit import kernel_warnings
-from quantcli.planning.targets import TARGETS
+from quantcli.planning.targets import ort_cpu
 from quantcli.search.recipe import Recipe
 from tests.graphs import build, on_integers
 
@@ -27,9 +27,7 @@ def test_a_layer_on_another_kernel_than_planned_is_named(fault, barriers, monkey
     recipes, (text, exclude), write = [], MODELS[fault], Recipe.build
     monkeypatch.setattr(Recipe, "build", lambda r, *a, **k: recipes.append(r) or write(r, *a, **k))
     if not barriers:
-        monkeypatch.setitem(
-            TARGETS, "ort-cpu", replace(TARGETS["ort-cpu"], protect=lambda *_: None)
-        )
+        monkeypatch.setattr(ort_cpu, "TARGET", replace(ort_cpu.TARGET, protect=lambda *_: None))
     model = build(text, w=(4, 4, 1, 1), k=(4, 4, 1, 1), m=(4, 4), low=0.5)
     layers = on_integers(model, exclude=exclude).layers
     kernels = {name: layer["kernel"] for name, layer in layers.items()}

@@ -4,7 +4,7 @@ from functools import partial
 
 from quantcli.config import Config
 from quantcli.data.stream import Data
-from quantcli.evaluation.check import venue_of
+from quantcli.evaluation.check import checking_runtime
 from quantcli.evaluation.measure import open_labels
 from quantcli.files import PathLike, check_outputs
 from quantcli.pipeline import compare as one_file
@@ -43,7 +43,7 @@ def compare(
     stream, count = requests.stream, len(requests.items)
     inputs = [*first.files, *second.files, *stream.files, *one_file.measuring_inputs(config)]
     check_outputs(paths, inputs)
-    checked = venue_of(config, config.provider).trying(
+    checked = checking_runtime(config, config.provider).trying(
         partial(
             judge,
             (first, second),

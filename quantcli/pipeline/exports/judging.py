@@ -29,7 +29,7 @@ from quantcli.pipeline.exports.layout import Export
 from quantcli.progress import Progress
 from quantcli.report_types import LayerInfo, Size, Speed
 from quantcli.runtimes import Kernels, Session
-from quantcli.runtimes.venues import Venue
+from quantcli.runtimes.target_runtime import TargetRuntime
 
 
 @dataclass(frozen=True)
@@ -101,20 +101,22 @@ def judge(
     decoding: Decoding,
     config: Config,
     progress: Progress,
-    venue: Venue,
+    target_runtime: TargetRuntime,
 ) -> Check:
     """The second export against the first."""
     require_same_requests(*exports)
     opened: list[tuple[Source, Kernels | None]] = []
 
     def audited(source: Source) -> Session:
-        opened.append((source, kernels := venue.kernels(source.model, source.path)))
-        return venue.for_error(source.model, source.path, kernels)
+        opened.append((source, kernels := target_runtime.kernels(source.model, source.path)))
+        return target_runtime.for_error(source.model, source.path, kernels)
 
-    reference = Driver(exports[0], decoding, lambda s: venue.reference(s.path).open(s.model))
+    reference = Driver(
+        exports[0], decoding, lambda s: target_runtime.reference(s.path).open(s.model)
+    )
     rivals = _Rivals(reference, Driver(exports[1], decoding, audited))
-    info = venue.describe([source.model for source, _ in opened], {}, exports[1].folder)
-    stream, count, doubts = requests.stream, len(requests.items), [*doubts, *venue.doubts]
+    info = target_runtime.describe([source.model for source, _ in opened], {}, exports[1].folder)
+    stream, count, doubts = requests.stream, len(requests.items), [*doubts, *target_runtime.doubts]
     eval_set = EvalSet(
         requests.with_origins(), count, labels, stream.random, stream.guessed, doubts
     )
@@ -123,13 +125,13 @@ def judge(
     size = Size(reference_bytes=exports[0].info["bytes"], bytes=exports[1].info["bytes"])
     evaluation.measured = replace(evaluation.measured, size=size)
     running = {source.path: kernels.session for source, kernels in opened if kernels}
-    for _ in progress([None], "Timing", 1) if venue.untimed is None else ():
-        if not venue.is_onnx_runtime and (runtime := venue.runtime(exports[0].folder)):
+    for _ in progress([None], "Timing", 1) if target_runtime.untimed is None else ():
+        if not target_runtime.is_reference and (runtime := target_runtime.own(exports[0].folder)):
             reference = Driver(exports[0], decoding, lambda s: runtime.open(s.model))
         other = Driver(exports[1], decoding, lambda source: running[source.path])
         prompt, step = _speeds(reference, other, evaluation.kept)
         evaluation.measured = replace(evaluation.measured, speed=step, prompt_speed=prompt)
-    counts, layers, warnings = Counter[str](), list[LayerInfo](), venue.warnings()
+    counts, layers, warnings = Counter[str](), list[LayerInfo](), target_runtime.warnings
     for source, kernels in opened:
         counts.update(kernels.counts if kernels else {})
         warnings += kernels.warnings if kernels else ()

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from quantcli.calibration.checkpoint import checkpoint_path
 from quantcli.config import Config
-from quantcli.config.quantization import ONNX_RUNTIME_TARGETS
 from quantcli.data.split import DataSplit
 from quantcli.data.stream import Data
 from quantcli.errors import InputError
-from quantcli.evaluation.check import Check, venue_of
+from quantcli.evaluation.check import Check, checking_runtime
 from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.gates import Measured, check_gates
 from quantcli.evaluation.measure import Peeked, open_labels
@@ -38,6 +37,7 @@ from quantcli.pipeline.exports.layout import Export, copy_companions, is_folder,
 from quantcli.pipeline.exports.reports import add_graph, decoding_notes, statistics_file
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.planning.choices import unmatched_patterns
+from quantcli.planning.targets import target_of
 from quantcli.progress import Progress, silent
 from quantcli.report.common import data_info, new_report
 from quantcli.report.quantization import add_check, add_plan
@@ -118,7 +118,7 @@ def _quantize(
     eval_data: Data | None,
     progress: Progress,
 ) -> tuple[Report, Sequence[ShownSample]]:
-    started, venue = time.monotonic(), venue_of(config)
+    started, target_runtime = time.monotonic(), checking_runtime(config)
     wiring, decoding = DecoderInputs(export), Decoding.of(export)
     criteria = generation_criteria(export, config)
     given, held_out = _read_data(export, data, eval_data, config)
@@ -159,7 +159,7 @@ def _quantize(
     doubts += ["the same samples calibrated it"] * (origin == "calibration" and learned)
     judged = judged or read_requests(export, None, replace(config, random=_RANDOM_REQUESTS))
     exports, labels = (export, export.at(draft)), open_labels(replace(config, limit=None))
-    checked = venue.trying(
+    checked = target_runtime.trying(
         partial(judge, exports, judged, labels, doubts, criteria, decoding, config, progress)
     )
 
@@ -249,7 +249,7 @@ def _graph_config(export: Export, graph: Source, cached: bool, config: Config) -
     # A step multiplies one row by every weight, so its time goes to reading them. Blocks of 8
     # bits cut that to a quarter, and lose so little that only a gate makes a search worth its time.
     chosen = config.mode or config.weights or config.calibration or config.only_converts
-    if cached and not chosen and config.target in ONNX_RUNTIME_TARGETS:
+    if cached and not chosen and target_of(config).in_onnx_runtime:
         searches = config.gates_accuracy or config.effort == "thorough" or config.rules
         return replace(own, mode="weights", effort=config.effort if searches else "fast")
     return own

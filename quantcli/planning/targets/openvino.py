@@ -1,14 +1,35 @@
 """OpenVINO: uint8, but symmetric int8 for a feature map that has both signs."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
-from quantcli.config.quantization import PRECISIONS
+from quantcli.arrays import Batch
 from quantcli.graph.edit import producer
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Affine, Range, asymmetric, symmetric
 from quantcli.numerics.formats import FP16, Format
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_inputs
+from quantcli.report_types import OperatorTime
+from quantcli.runtimes.openvino import OpenVino
+from quantcli.runtimes.target_runtime import VendorRuntime
+
+
+class _Runtime(VendorRuntime):
+    title = "OpenVINO"
+    module = "openvino"
+    extra = "openvino"
+
+    def start(self, label: object) -> OpenVino:
+        return OpenVino(label, self.threads)
+
+    def operator_times(
+        self, model: ir.Model, label: object, batches: Sequence[Batch]
+    ) -> list[OperatorTime]:
+        if not self.is_at_hand:
+            return super().operator_times(model, label, batches)
+        return self.start(label).operator_times(model, batches)
 
 
 def _affine(span: Range, inside: Range) -> Affine:
@@ -30,10 +51,10 @@ def _fallback(layer: Layer, format: Format) -> tuple[Format, str] | None:
 
 
 TARGET = Target(
+    runtime=_Runtime,
     wire=wire_inputs,
     affine=_affine,
     fallback=_fallback,
-    formats=PRECISIONS["openvino"],
     # Its kernels saturate without VNNI too, and how they pair inputs is not documented.
     limit=lambda layer: "full" if layer.depthwise else "reduce_range",
     transposes_integers=False,

@@ -4,7 +4,6 @@ from functools import partial
 
 import onnx_ir as ir
 
-from quantcli.config.quantization import PRECISIONS
 from quantcli.graph.layers import Layer
 from quantcli.graph.signature import input_ports
 from quantcli.numerics.affine import Affine, asymmetric
@@ -12,8 +11,20 @@ from quantcli.numerics.formats import UINT16, Format
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_everything
 from quantcli.runtimes.ort.barriers import protect_floats
+from quantcli.runtimes.qnn import Qnn
+from quantcli.runtimes.target_runtime import VendorRuntime
 
 _MIN_WIDTH = 1e-4
+
+
+class _Runtime(VendorRuntime):
+    title = "QNN"
+    module = "onnxruntime_qnn"
+    extra = "qnn"
+    never_timed = "an emulator's speed is not the HTP's"
+
+    def start(self, label: object) -> Qnn:
+        return Qnn(label, self.threads)
 
 
 def _fallback(layer: Layer, format: Format) -> tuple[Format, str] | None:
@@ -39,13 +50,15 @@ def _objections(model: ir.Model) -> list[str]:
 
 
 TARGET = Target(
+    runtime=_Runtime,
     wire=wire_everything,
     affine=lambda span, inside: asymmetric(span, "uint16", inside, _MIN_WIDTH),
     integer_bias=lambda model, layer: layer.has_bias_input,
     protect=partial(protect_floats, copy="Max"),  # the HTP has no Sum
     keeps_gelu=lambda node: True,
     quantizes_outputs=True,
-    formats=PRECISIONS["qnn"],
+    needs_static_shapes=True,
+    mixes_precisions=False,
     fallback=_fallback,
     every_operator=True,
     wide_activations=True,

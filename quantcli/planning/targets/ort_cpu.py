@@ -1,8 +1,6 @@
 """ONNX Runtime's CPU provider: uint8 activations, int8 weights and int32 biases."""
 
-from dataclasses import replace
-
-from quantcli.config.quantization import PRECISIONS
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.graph.edit import producer
 from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
@@ -10,6 +8,7 @@ from quantcli.numerics.grid import Limit
 from quantcli.planning.target import Target
 from quantcli.planning.wiring import wire_kernels
 from quantcli.runtimes.ort.barriers import may_become_gemm, protect_plan
+from quantcli.runtimes.target_runtime import TargetRuntime
 
 
 def without_saturation(layer: Layer) -> Limit:
@@ -20,10 +19,23 @@ def without_saturation(layer: Layer) -> Limit:
     return "pairs" if layer.kind == "linear" or run % 2 == 0 else "reduce_range"
 
 
-VNNI = Target(
+def _advice_if_slower(config: QuantizationSettings) -> str | None:
+    if config.only_converts:
+        return None
+    if config.precision == "q8_0":
+        return "Without a key/value cache, q8_0 computes in float. --weights int8 is faster."
+    if config.effective_mode == "weights":
+        return "Weights alone save time only on short inputs. For speed, try --mode static."
+    if config.placement == "all":
+        return "For speed, drop --placement all: some integer kernels cost more than they save."
+    return None
+
+
+TARGET = Target(
+    runtime=TargetRuntime,
     wire=wire_kernels,
     affine=lambda span, inside: asymmetric(span, "uint8", inside),
-    formats=PRECISIONS["ort-cpu"],
+    limit=without_saturation,
     protect=protect_plan,
     # A float bias would keep a Gemm in float, also one that the runtime makes itself.
     integer_bias=lambda model, layer: layer.has_bias_input or may_become_gemm(model, layer.node),
@@ -35,5 +47,5 @@ VNNI = Target(
     quantizes_outputs=True,
     folds_constants=True,
     shares_constants=True,
+    advice_if_slower=_advice_if_slower,
 )
-CPU = replace(VNNI, limit=without_saturation)

@@ -6,7 +6,7 @@ import pytest
 
 import quantcli
 from quantcli.pipeline.bench import bench
-from quantcli.runtimes import venues
+from quantcli.runtimes import target_runtime
 from tests.graphs import batches, build, on_integers, saved
 
 MODEL = build("(float[2,32] x) => (float[2,32] y) { [dense] y = MatMul(x, w) }", w=(32, 32))
@@ -14,7 +14,7 @@ MODEL = build("(float[2,32] x) => (float[2,32] y) { [dense] y = MatMul(x, w) }",
 
 @pytest.fixture
 def no_extras(monkeypatch):
-    monkeypatch.setattr(venues, "find_spec", lambda name: None)
+    monkeypatch.setattr(target_runtime, "find_spec", lambda name: None)
 
 
 def timed(tmp_path, **settings):
