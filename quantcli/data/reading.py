@@ -3,7 +3,8 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.config.data import DataSettings
+from quantcli.data.companions import Companions
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
@@ -103,27 +105,9 @@ class Reading:
             )
         return not fixed or count >= fixed
 
-    def companion(self, given: str | None, name: str) -> Path | None:
-        """The file that a flag names, or else the one called `name` beside the model."""
-        places = self.places(given, name)
-        found = next((place for place in places if place.is_file()), None)
-        if found:
-            self.files.append(found)
-        elif given is not None:
-            raise InputError(f"{places[0]}: no such file. Give the path of a {name}.")
-        return found
-
-    def places(self, given: str | None, name: str) -> list[Path]:
-        """Where a companion file may be."""
-        if given is not None:
-            path = Path(given).expanduser()
-            return [path / name if path.is_dir() else path]
-        if self.model_path is None:
-            return []
-        folder = self.model_path.absolute().parent
-        if folder.name == "onnx":  # as Hugging Face repositories are laid out
-            return [folder / name, folder.parent / name]
-        return [folder / name]
+    @cached_property
+    def companions(self) -> Companions:
+        return replace(Companions.beside(self.model_path, self.config), files=self.files)
 
 
 def fixed_batch(port: Port) -> int | None:

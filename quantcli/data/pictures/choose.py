@@ -6,7 +6,7 @@ from dataclasses import replace
 from quantcli.config.data import DataSettings
 from quantcli.data.conform import is_float
 from quantcli.data.dimensions import IMAGE_SIDE
-from quantcli.data.pictures.hugging_face import find_processor, read_processor
+from quantcli.data.pictures.hugging_face import processor_steps
 from quantcli.data.pictures.steps import Preprocessing, joined
 from quantcli.data.pictures.ultralytics import read_ultralytics
 from quantcli.data.reading import Reading
@@ -55,8 +55,9 @@ def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
 
 def _declared(plain: Preprocessing, reading: Reading) -> tuple[Preprocessing, str | None]:
     """The steps that came with the model, and where they were found."""
-    if file := find_processor(reading):
-        return read_processor(file, plain, reading), str(file)
+    if found := reading.companions.image_processor:
+        path, processor = found
+        return processor_steps(path, processor, plain, reading), str(path)
     if steps := read_ultralytics(reading.model, plain):
         return steps, "the model's Ultralytics metadata"
     return plain, None

@@ -1,26 +1,21 @@
 """Read an image processor's settings as Hugging Face's transformers does."""
 
-import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from quantcli.data.pictures.steps import FILTERS, Preprocessing, Size
-from quantcli.data.reading import Reading
-from quantcli.errors import InputError, first_line
-from quantcli.files import read_text
+import msgspec
 
-# Any key that is set and matches neither of these is warned of.
-_APPLIED = re.compile(
-    r"do_(resize|center_crop|rescale|normalize|flip_channel_order|flip_channels|convert_rgb)"
-    r"|(crop_|max_)?size|crop_pct|resample|rescale_(factor|offset)|image_(mean|std)|include_top"
-)
+from quantcli.data.companions.parsing import unusable
+from quantcli.data.companions.processors import ImageProcessor, Sides, SizeSetting
+from quantcli.data.pictures.steps import Preprocessing, Size
+from quantcli.data.reading import Reading
+
+# Any other key that is set and not applied is warned of.
 _LEAVES_PIXELS = re.compile(
     r"_.*|.*_(type|class|version)|auto_map|(input_)?data_format|device|disable_grouping|return_.*"
-    r"|model_input_names|default_to_square|image_seq_length"
+    r"|model_input_names|default_to_square|image_seq_length|do_convert_rgb"
     r"|format|do_convert_annotations|(do_)?reduce_labels|ignore_index|num_labels|mask_(pad_)?size"
 )
 
@@ -40,119 +35,126 @@ _FAMILIES: dict[str, dict[str, Any]] = {
 }
 
 
-def find_processor(reading: Reading) -> Path | None:
-    """transformers 5 nests the settings in processor_config.json, and prefers that file."""
-    given = reading.config.preprocessor
-    for place in reading.places(given, "processor_config.json"):
-        with suppress(OSError, ValueError, TypeError):  # earlier versions put other things in it
-            if "image_processor" in json.loads(read_text(place)):
-                return reading.companion(str(place), place.name)
-    return reading.companion(given, "preprocessor_config.json")
-
-
-def read_processor(path: Path, steps: Preprocessing, reading: Reading) -> Preprocessing:
+def processor_steps(
+    path: Path, processor: ImageProcessor, steps: Preprocessing, reading: Reading
+) -> Preprocessing:
+    processor = _with_class_defaults(processor)
     try:
-        settings = json.loads(read_text(path))
-        settings = settings.get("image_processor", settings)
-        settings = {key: value for key, value in settings.items() if value is not None}
-        if not {"size", "crop_size", "image_mean", "do_resize", "do_rescale"} & set(settings):
-            raise ValueError("it has no size or image_mean")
-        kind = settings.get("image_processor_type") or settings.get("feature_extractor_type", "")
-        family = re.sub("(ImageProcessor|FeatureExtractor).*", "", kind)
-        settings = _FAMILIES.get(family, {}) | settings
-        steps = _colours(settings, family, _geometry(settings, family, steps))
-        ignored = _not_applied(settings, family)
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-        raise InputError(
-            f"{path}: is not an image processor's settings ({first_line(error)}). Give another "
-            "with --preprocessor."
-        ) from error
-    if family and family not in _FAMILIES:
-        ignored.append(f"any steps of {kind}'s own")
-    if ignored:
+        steps = _with_colours(_with_geometry(steps, processor), processor)
+    except ValueError as error:
+        raise unusable(path, f"is not an image processor's settings ({error})") from error
+    if ignored := _not_applied(processor):
         reading.warnings.append(
             f"{path}: {', '.join(ignored)} not applied. Use --loader to match it exactly."
         )
     return steps
 
 
-def _not_applied(settings: Mapping[str, Any], family: str) -> list[str]:
-    idle = {"ensure_multiple_of"} if settings.get("ensure_multiple_of") == 1 else set()
-    if family.endswith("Detr"):  # it pads to a batch's largest image, and ours are all one size
-        idle.add("do_pad")
-    if not settings.get("do_pad", True):
-        idle.add("pad_size")
-    known = [key for key in settings if _APPLIED.fullmatch(key) or _LEAVES_PIXELS.fullmatch(key)]
-    return [key for key, value in settings.items() if value and key not in {*known, *idle}]
+def _with_class_defaults(processor: ImageProcessor) -> ImageProcessor:
+    defaults = {"resample": 2, "do_center_crop": True} | _FAMILIES.get(processor.family, {})
+    unset = {key: value for key, value in defaults.items() if getattr(processor, key) is None}
+    return msgspec.structs.replace(processor, **unset)
 
 
-def _colours(settings: Mapping[str, Any], family: str, steps: Preprocessing) -> Preprocessing:
-    steps = replace(
-        steps, bgr=bool(settings.get("do_flip_channel_order") or settings.get("do_flip_channels"))
-    )
-    if settings.get("do_rescale", True):
-        offset = -1 if settings.get("rescale_offset") else 0
-        steps = replace(steps, scale=float(settings.get("rescale_factor", 1 / 255)), offset=offset)
+def _not_applied(processor: ImageProcessor) -> list[str]:
+    ignored = []
+    # DETR pads to a batch's largest image, and ours are all one size.
+    if processor.do_pad and not processor.family.endswith("Detr"):
+        ignored.append("do_pad")
+    if processor.pad_size and processor.do_pad is not False:
+        ignored.append("pad_size")
+    if processor.ensure_multiple_of > 1:
+        ignored.append("ensure_multiple_of")
+    ignored += [key for key in processor.other_keys if not _LEAVES_PIXELS.fullmatch(key)]
+    if processor.family and processor.family not in _FAMILIES:
+        ignored.append(f"any steps of {processor.class_name}'s own")
+    return ignored
+
+
+def _with_colours(steps: Preprocessing, processor: ImageProcessor) -> Preprocessing:
+    steps = replace(steps, bgr=bool(processor.do_flip_channel_order or processor.do_flip_channels))
+    if processor.do_rescale:
+        offset = -1 if processor.rescale_offset else 0
+        steps = replace(steps, scale=processor.rescale_factor, offset=offset)
     else:
         steps = replace(steps, scale=1)
+    normalizes = processor.do_normalize
+    if normalizes is None:
+        normalizes = processor.image_mean is not None
     # MobileViT's file lists a mean and a std that its processor never uses.
-    if settings.get("do_normalize", "image_mean" in settings) and family != "MobileViT":
-        mean, std = (_floats(settings[key]) for key in ("image_mean", "image_std"))
-        steps = replace(steps, mean=mean, std=std)
-    if settings.get("include_top"):  # EfficientNet divides by the std once more
-        again = _floats(settings["image_std"])
+    if normalizes and processor.family != "MobileViT":
+        steps = replace(steps, mean=_floats(processor.image_mean), std=_floats(processor.image_std))
+    if processor.include_top:  # EfficientNet divides by the std once more
+        again = _floats(processor.image_std)
         squared = tuple(value * value for value in again)
         steps = replace(steps, std=squared if steps.std == again else again)
     return steps
 
 
-def _geometry(settings: Mapping[str, Any], family: str, steps: Preprocessing) -> Preprocessing:
-    steps = replace(steps, resample=range(len(FILTERS))[settings.get("resample", 2)])
-    if settings.get("do_center_crop", True) and "crop_size" in settings:
-        steps = replace(steps, crop=_size(settings["crop_size"]))
-    size = settings.get("size")
-    if size is None or not settings.get("do_resize", True):
+def _with_geometry(steps: Preprocessing, processor: ImageProcessor) -> Preprocessing:
+    steps = replace(steps, resample=processor.resample or 0)
+    if processor.do_center_crop and processor.crop_size is not None:
+        steps = replace(steps, crop=_size(processor.crop_size))
+    if processor.size is None or not processor.do_resize:
         return steps
-    if isinstance(size, int):  # older files leave its meaning to the processor's class
-        cropped = steps.crop and family not in ("DeiT", "Beit", "EfficientNet")
-        if cropped or "crop_pct" in settings or "max_size" in settings or family == "Levit":
-            size = {"shortest_edge": size, "longest_edge": settings.get("max_size")}
-    if not isinstance(size, Mapping) or size.get("height"):
+    size = _as_sides(processor.size, processor, is_cropped=bool(steps.crop))
+    if size.height:
         height, width = _size(size)
-        if "crop_pct" not in settings:
+        if not processor.crop_pct:
             return replace(steps, stretch=(height, width))
         if height != width:
-            share = settings["crop_pct"]
-            return replace(steps, stretch=_size((height / share, width / share)))
-        size = {"shortest_edge": height}
-    if not size.get("shortest_edge"):
-        return replace(
-            steps, short_side=_side(size["longest_edge"]), long_side=size["longest_edge"]
-        )
-    side, longest = _side(size["shortest_edge"]), size.get("longest_edge")
-    if family == "Levit":  # its size is the crop's, and it resizes to 256/224 of that
-        crop = (side, side) if settings.get("do_center_crop", True) else None
+            share = processor.crop_pct
+            return replace(steps, stretch=_size([height / share, width / share]))
+        size = Sides(shortest_edge=height)
+    if size.shortest_edge:
+        return _by_short_side(steps, size, processor)
+    longest = _side(size.longest_edge)
+    return replace(steps, short_side=longest, long_side=longest)
+
+
+def _as_sides(size: SizeSetting, processor: ImageProcessor, *, is_cropped: bool) -> Sides:
+    """Older files give a plain number, and leave its meaning to the processor's class."""
+    if isinstance(size, Sides):
+        return size
+    if isinstance(size, list):
+        height, width = _size(size)
+        return Sides(height=height, width=width)
+    crops_after = is_cropped and processor.family not in ("DeiT", "Beit", "EfficientNet")
+    if crops_after or processor.crop_pct or processor.max_size or processor.family == "Levit":
+        return Sides(shortest_edge=size, longest_edge=processor.max_size)
+    return Sides(height=size, width=size)
+
+
+def _by_short_side(steps: Preprocessing, size: Sides, processor: ImageProcessor) -> Preprocessing:
+    side = _side(size.shortest_edge)
+    if processor.family == "Levit":  # its size is the crop's, and it resizes to 256/224 of that
+        crop = (side, side) if processor.do_center_crop else None
         return replace(steps, short_side=int(256 / 224 * side), crop=steps.crop or crop)
-    if "crop_pct" not in settings:
-        return replace(steps, short_side=side, long_side=longest and _side(longest))
+    if not processor.crop_pct:
+        longest = _side(size.longest_edge) if size.longest_edge else None
+        return replace(steps, short_side=side, long_side=longest)
     if side >= 384 and not steps.crop:  # ConvNeXt's processor does not crop large images
         return replace(steps, stretch=(side, side))
-    short_side = _side(side / settings["crop_pct"])
+    short_side = _side(side / processor.crop_pct)
     return replace(steps, short_side=short_side, crop=steps.crop or (side, side))
 
 
-def _size(value: Any) -> Size:
-    if isinstance(value, Mapping):
-        value = value["height"], value["width"]
-    height, width = value if isinstance(value, list | tuple) else (value, value)
-    return _side(height), _side(width)
+def _size(value: SizeSetting) -> Size:
+    if isinstance(value, Sides):
+        return _side(value.height), _side(value.width)
+    if isinstance(value, list):
+        height, width = value
+        return _side(height), _side(width)
+    return _side(value), _side(value)
 
 
-def _side(value: Any) -> int:
-    if value < 1:
-        raise ValueError(f"{value} is no size")
+def _side(value: float | None) -> int:
+    if value is None or not 1 <= value < 2**32:
+        raise ValueError("a size lacks a side, or has one that no image can have")
     return int(value)
 
 
-def _floats(value: Any) -> tuple[float, ...]:
-    return tuple(map(float, value if isinstance(value, list) else [value]))
+def _floats(value: float | list[float] | None) -> tuple[float, ...]:
+    if value is None:
+        raise ValueError("it normalizes, and has no image_mean or image_std")
+    return tuple(value) if isinstance(value, list) else (value,)

@@ -87,7 +87,7 @@ def read_rows(
     size = _batch_size(port, DEFAULT_BATCH if encoder.masked else 1, reading)
     reading.notes.append(f"Text: {encoder}, {size} a batch.")
     if first.messages:
-        chats = _chats(rows, encoder.path.parent, reading)
+        chats = _chats(rows, reading)
         return _batches(chats, len(chosen), lambda x: encoder(x, False), size, port, reading)
     samples = ((_texts(row, at), at) for row, at in rows)
     return _batches(samples, len(chosen), encoder, size, port, reading)
@@ -135,10 +135,10 @@ def _texts(row: Row, origin: str) -> tuple[str, ...]:
     return row.texts
 
 
-def _chats(rows: _Samples, folder: Path, reading: Reading) -> _Samples:
+def _chats(rows: _Samples, reading: Reading) -> _Samples:
     from quantcli.data.texts.chat import ChatTemplate  # Jinja2 is slow to import
 
-    template = ChatTemplate(folder)
+    template = ChatTemplate(reading.companions)
     reading.notes.append(f"Chats go through the template in {template.path}.")
 
     def rendered() -> Iterator[tuple[tuple[str], str]]:

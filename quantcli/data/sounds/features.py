@@ -1,35 +1,21 @@
 """Read a feature extractor's settings, and apply them as Hugging Face's transformers does."""
 
 import functools
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.data.companions.processors import FeatureExtractor
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import Reading
-from quantcli.errors import InputError, first_line
-from quantcli.files import read_text
+from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
 USUAL_RATE = 16_000
 _WHISPER, _WAV2VEC2 = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
 _TOP_HERTZ, _DYNAMIC_DECADES = 8000, 8  # Whisper's, whatever the rate
-
-
-class _Settings(msgspec.Struct):
-    feature_extractor_type: str
-    sampling_rate: Annotated[int, msgspec.Meta(gt=0, le=384_000)] = USUAL_RATE
-    do_normalize: bool | None = None
-    padding_value: float = 0
-    feature_size: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 80
-    n_fft: Annotated[int, msgspec.Meta(gt=1, le=8192)] = 400
-    hop_length: Annotated[int, msgspec.Meta(gt=0)] = 160
-    chunk_length: Annotated[int, msgspec.Meta(gt=0, le=600)] = 30
 
 
 @dataclass(frozen=True)
@@ -97,29 +83,13 @@ def choose_extractor(port: Port, reading: Reading) -> Extractor:
 
 
 def _from_file(reading: Reading) -> tuple[Path, Extractor] | None:
-    """transformers 5 nests the settings in processor_config.json, and prefers that file."""
-    given = reading.config.preprocessor
-    for name in ("processor_config.json", "preprocessor_config.json"):
-        nested_only = name == "processor_config.json"
-        if nested_only and not any(place.is_file() for place in reading.places(given, name)):
-            continue
-        if (path := reading.companion(given, name)) is None:
-            continue
-        try:
-            content = json.loads(read_text(path))
-            if nested_only and "feature_extractor" not in content:
-                continue
-            settings = msgspec.convert(content.get("feature_extractor", content), _Settings)
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{path}: is not an audio feature extractor's settings ({first_line(error)}). "
-                "Give another with --preprocessor."
-            ) from error
-        return path, _extractor(path, settings)
-    return None
+    if reading.companions.feature_extractor is None:
+        return None
+    path, settings = reading.companions.feature_extractor
+    return path, _extractor(path, settings)
 
 
-def _extractor(path: Path, settings: _Settings) -> Extractor:
+def _extractor(path: Path, settings: FeatureExtractor) -> Extractor:
     kind, rate = settings.feature_extractor_type, settings.sampling_rate
     if kind == _WAV2VEC2:
         return Extractor(rate, None, settings.do_normalize is not False, settings.padding_value)

@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
-from pathlib import Path
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from quantcli.data.companions import Companions
+from quantcli.data.companions.parsing import unusable
 from quantcli.errors import InputError, first_line
-from quantcli.files import read_text
 
 _DATE = date(2025, 1, 1)  # for templates that print today's, so that runs are repeatable
 
@@ -19,39 +19,20 @@ _DATE = date(2025, 1, 1)  # for templates that print today's, so that runs are r
 class ChatTemplate:
     """A template is code that came with a download, so it runs in Jinja2's sandbox."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "tokenizer_config.json"
-        try:
-            settings = json.loads(read_text(self.path)) if self.path.is_file() else {}
-            self._tokens = {
-                name: token["content"] if isinstance(token, dict) else token
-                for name, token in settings.items()
-                if name.endswith("_token") and isinstance(token, str | dict)
-            }
-            source = settings.get("chat_template")
-            if (folder / "chat_template.jinja").is_file():
-                self.path = folder / "chat_template.jinja"
-                source = read_text(self.path)
-            if isinstance(source, list):
-                source = {entry["name"]: entry["template"] for entry in source}.get("default")
-            self._template = _environment().from_string(_without_marks(source or ""))
-        except (
-            OSError,
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            TemplateError,
-        ) as error:
+    def __init__(self, companions: Companions) -> None:
+        source = companions.chat_template
+        if source is None:
             raise InputError(
-                f"{self.path}: holds no working chat template ({first_line(error)}). Copy the one "
-                "that came with the model."
-            ) from error
-        if not source:
-            raise InputError(
-                f"{folder}: has no chat template for the data's messages. Put the model's "
-                "chat_template.jinja or tokenizer_config.json beside its tokenizer.json."
+                f"{companions.tokenizer_path}: has no chat template for the data's messages. Put "
+                "the model's chat_template.jinja or tokenizer_config.json beside it."
             )
+        self.path = source.path
+        self._tokens = companions.tokenizer_config.special_tokens
+        try:
+            self._template = _environment().from_string(_without_marks(source.text))
+        except TemplateError as error:
+            cause = f"holds no working chat template ({first_line(error)})"
+            raise unusable(self.path, cause) from error
 
     def __call__(self, messages: Sequence[Mapping[str, Any]], origin: str) -> str:
         """A chat that does not end with the assistant's turn ends by asking for one."""

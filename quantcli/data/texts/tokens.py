@@ -5,29 +5,21 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.config.data import DataSettings
+from quantcli.data.companions import Companions
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import Reading, check_size
 from quantcli.errors import InputError, first_line, missing_extra
-from quantcli.files import read_text
 from quantcli.graph.demands import annotated_copy, demands_on, position_limit
 from quantcli.graph.signature import Port
 
 DEFAULT_MAX_LENGTH = 512
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|endoftext|>", "</s>")
-
-
-class _Padding(NamedTuple):
-    """As a tokenizer.json asks for it."""
-
-    token: int | None
-    left: bool
-    length: int | None  # None: to the longest text of the batch
-    multiple: int
 
 
 def can_encode(ids: Port, ports: Sequence[Port]) -> bool:
@@ -47,7 +39,7 @@ class Encoder:
                 f"Text cannot fill the model's input {describe_ports(unknown)}. Make the batches "
                 "in a --loader."
             )
-        path = reading.companion(reading.config.tokenizer, "tokenizer.json")
+        path = reading.companions.tokenizer_path
         if path is None:
             raise InputError(
                 "Text needs the model's tokenizer, and there is no tokenizer.json beside the "
@@ -68,23 +60,24 @@ class Encoder:
                 "longer texts may fail. Lower it."
             )
         self.masked = any(port.role == "mask" for port in self._ports)
-        _, self._padding = _read_settings(path)
+        self._padding = reading.companions.tokenizer_file.padding
+        self._pads_left = self._padding.direction == "Left"
         # A mask hides padding, so its amount changes nothing. Without one it is part of the text.
         length = None if self.masked else self._padding.length
         usual = min(length or DEFAULT_MAX_LENGTH, longest or 2**62)
         self.max_length = asked or self._fixed or usual
         self._fixed = self._fixed or (self.max_length if length else None)
         check_size(8 * (self._fixed or 0), f"{path}: its padding", "Lower it with --max-length.")
-        self._tokenizer = Tokenizer(path, self.max_length)
+        self._tokenizer = Tokenizer(reading.companions, self.max_length)
         self._pad = (
-            self._tokenizer.usual_padding if self._padding.token is None else self._padding.token
+            self._tokenizer.usual_padding if self._padding.pad_id is None else self._padding.pad_id
         )
 
     def __str__(self) -> str:
-        side = "left" if self._padding.left else "right"
+        side = "left" if self._pads_left else "right"
         if self._fixed:
             return f"tokenized by {self.path}, padded on the {side} to {self._fixed} tokens"
-        padded = ", padded on the left" if self._padding.left else ""
+        padded = ", padded on the left" if self._pads_left else ""
         return f"tokenized by {self.path}, at most {self.max_length} tokens{padded}"
 
     def __call__(
@@ -102,7 +95,7 @@ class Encoder:
         multiple = 1 if self.masked else self._padding.multiple
         width = self._fixed or min(-(-lengths.max() // multiple) * multiple, self.max_length)
         mask = np.arange(width) < lengths[:, None]
-        mask = mask[:, ::-1] if self._padding.left else mask
+        mask = mask[:, ::-1] if self._pads_left else mask
         ids, types = np.full(mask.shape, self._pad), np.zeros(mask.shape, np.int64)
         ids[mask] = [token for row in rows for token in row]
         types[mask] = [kind for row in kinds for kind in row] or 0
@@ -138,34 +131,23 @@ def _can_fill(port: Port) -> bool:
     return role is not None and len(port.shape or ()) <= 2
 
 
-def _read_settings(path: Path) -> tuple[dict[str, Any], _Padding]:
-    try:
-        settings = json.loads(read_text(path))
-        padding = settings.get("padding") or {}
-        strategy = padding.get("strategy")
-        return settings, _Padding(
-            token=None if padding.get("pad_id") is None else int(padding["pad_id"]),
-            left=padding.get("direction") == "Left",
-            length=max(int(strategy["Fixed"]), 0) if isinstance(strategy, dict) else None,
-            multiple=max(int(padding.get("pad_to_multiple_of") or 1), 1),
-        )
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise _unusable(path, error) from error
-
-
 class Tokenizer:
     """A tokenizer.json that never pads, and cuts at `max_length` if there is one."""
 
-    def __init__(self, path: Path, max_length: int | None = None) -> None:
+    def __init__(self, companions: Companions | Path, max_length: int | None = None) -> None:
+        if isinstance(companions, Path):
+            companions = Companions(settings=DataSettings(tokenizer=str(companions)))
         try:
             import tokenizers
         except ImportError as error:
             raise missing_extra("Reading text", "the tokenizers package", "text") from error
-        self._path, (settings, _) = path, _read_settings(path)
+        self._path = companions.tokenizer_path
+        file = companions.tokenizer_file
+        settings = dict(file.content)
         with self._blamed():
             # The file's own padding and truncation are replaced in the JSON, which, unlike the
             # methods that set them, is the same in every version of the library.
-            side = (settings.get("truncation") or {}).get("direction", "Right")
+            side = file.truncation.direction
             cut = {"max_length": max_length, "strategy": "LongestFirst", "stride": 0}
             settings["truncation"] = cut | {"direction": side} if max_length else None
             loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(settings | {"padding": None}))
@@ -197,7 +179,7 @@ class Tokenizer:
             raise _unusable(self._path, error) from error
 
 
-def _unusable(path: Path, error: Exception) -> InputError:
+def _unusable(path: Path | None, error: Exception) -> InputError:
     return InputError(
         f"{path}: is not a working tokenizer.json ({first_line(error)}). Give the one that came "
         "with the model to --tokenizer."

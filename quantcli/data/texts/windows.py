@@ -1,16 +1,14 @@
 """Join running text into full windows, as a language model is trained and scored."""
 
-import re
 from array import array
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.data.companions import Companions
 from quantcli.data.reading import Reading
 from quantcli.data.texts.tokens import Encoder, Tokenizer
-from quantcli.files import read_text
 from quantcli.graph.signature import has_cache, input_ports, output_ports
 
 _FEWEST_WINDOWS = 2  # less text than this is taken for a list of prompts
@@ -20,10 +18,8 @@ def continues_text(reading: Reading) -> bool:
     """Whether the model is a causal language model."""
     if not any("logit" in port.name for port in output_ports(reading.model)):
         return False
-    for place in reading.places(None, "config.json"):
-        with suppress(OSError, ValueError):
-            if re.search(r'(ForCausalLM|LMHeadModel)"', read_text(place)):
-                return True
+    if Companions.beside(reading.model_path, as_hints=True).model.is_causal:
+        return True
     return has_cache(input_ports(reading.model))
 
 
@@ -43,7 +39,7 @@ def join_windows(
     lines: Iterable[tuple[str, str]], encoder: Encoder, reading: Reading
 ) -> Sequence[tuple[Array, str]]:
     """Each window's tokens, and where it starts. Empty if the text is too short."""
-    tokenizer = Tokenizer(encoder.path)
+    tokenizer = Tokenizer(reading.companions)
     opening, tokens, origins = tokenizer.opening(), array("i"), list[str]()
     room = max(encoder.max_length - len(opening), 1)
     for text, origin in lines:
