@@ -13,9 +13,12 @@ import numpy as np
 from quantcli.arrays import Batch, sample_count
 from quantcli.data.spill import SpilledBatch
 
-_FEWEST_TO_SET_ASIDE, _SET_ASIDE_ONE_IN, _MOST_SET_ASIDE_BYTES = 5, 4, 512e6
+_FEWEST_TO_SET_ASIDE = 5
+_SET_ASIDE_ONE_IN = 4
+_MOST_SET_ASIDE_BYTES = 512e6
 _SET_ASIDE_ANYWAY = 4  # batches, however many samples they hold
-_FEWEST_KEPT, _MOST_KEPT = _FEWEST_TO_SET_ASIDE - 1, 128  # too few to set aside are all kept
+_FEWEST_KEPT = _FEWEST_TO_SET_ASIDE - 1  # too few to set aside are all kept
+_MOST_KEPT = 128
 
 
 class Numbered(NamedTuple):
@@ -45,16 +48,24 @@ class DataSplit:
     """
 
     def __init__(self, samples: int, limit: float) -> None:
-        self._samples, self._limit = samples, limit
+        self._samples = samples
+        self._limit = limit
+        self._all_digests = hashlib.sha256()
         self._refused_from = "~"  # above every digest
         self.set_aside: list[Kept] = []
         self.kept: list[Kept] = []
         self.calibrating = 0  # batches that are not set aside
 
+    @property
+    def digest(self) -> str:
+        """Of every batch in its order, once they have all passed."""
+        return self._all_digests.hexdigest()
+
     def passing(self, batches: Iterable[Batch]) -> Iterator[Numbered]:
         """Those neither set aside nor kept. The other shares are known once it has ended."""
         waiting = self.set_aside
         for item in numbered(batches):
+            self._all_digests.update(item.digest.encode())
             if not self._suffice(waiting) or (waiting and item.digest < waiting[-1].digest):
                 bisect.insort(waiting, _spilled(item))
                 while self._suffice(waiting[:-1]) and waiting:

@@ -39,3 +39,13 @@ def test_kept_batches_stay_under_the_limit():
 
 def test_nothing_is_set_aside_when_the_verdict_has_its_own_data():
     assert share_out(range(20), samples=0)[:2] == (list(range(20)), [])
+
+
+def test_the_digest_follows_every_batch():
+    def digest(numbers):
+        data_split = DataSplit(4, 0)
+        list(data_split.passing({"x": np.array([number])} for number in numbers))
+        return data_split.digest
+
+    changed = [digest([*range(place), -1, *range(place + 1, 30)]) for place in range(30)]
+    assert digest(range(30)) == digest(range(30)) not in changed
