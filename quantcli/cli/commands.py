@@ -202,10 +202,11 @@ def record(command: tuple[str, ...], output: str, limit: int, seed: int) -> Prog
 
     from quantcli.pipeline.recording.command import record
 
-    status, batches = record(command, Path(output), limit, seed)
-    for folder, count in batches.items():
-        announce("note", f"Recorded {count} batch(es) in {folder}.")
-    if not batches:
+    status, counts = record(command, Path(output), most=limit, seed=seed)
+    for folder, (batches, sequences) in counts.items():
+        streams = f" and {sequences} sequence(s) with state" if sequences else ""
+        announce("note", f"Recorded {batches} batch(es){streams} in {folder}.")
+    if not counts:
         announce(
             "warning",
             "Nothing was recorded: no Python program ran an ONNX Runtime session. One that "

@@ -3,17 +3,19 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
-from collections.abc import Sequence
-from itertools import accumulate, chain, count
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from quantcli.data.recordings import MODEL_DIGEST
-from quantcli.errors import InputError
-from quantcli.folders import atomic_folder, check_folder
+from quantcli.data.recordings import model_folders
+from quantcli.errors import InputError, ScratchError
+from quantcli.folders import MANIFEST, atomic_folder, check_folder
 from quantcli.pipeline.recording import hook
+from quantcli.pipeline.recording.collect import Counts, Limits, collect, unused_name
+from quantcli.pipeline.recording.signals import SignalRelay
 from quantcli.temporary import TemporaryFolder
 
 _MOST_BYTES = 10**9  # a model
@@ -22,67 +24,112 @@ _KILLED = 128  # plus the signal's number, as a shell reports it
 
 class Recorded(NamedTuple):
     status: int  # the program's
-    batches: dict[Path, int]  # by the folder of each model
+    counts: dict[Path, Counts]  # by the folder of each model
 
 
-def record(command: Sequence[str], output: Path, most: int, seed: int) -> Recorded:
+def record(command: Sequence[str], output: Path, *, most: int, seed: int) -> Recorded:
     """Write `output`/<model's stem>/NNNN.npz. If no model ran, nothing is written."""
+    _check_output(output)
+    limits = Limits(seed, most, _MOST_BYTES)
+    with SignalRelay() as relay, _staging(output) as recording:
+        with _hook_folder(recording, limits) as hook_folder:
+            program = _start(command, hook_folder)
+            relay.relay_to(program)
+            status = program.wait()
+        counts = _save(recording, output, limits)
+    return Recorded(status if status >= 0 else _KILLED - status, counts)
+
+
+def _check_output(output: Path) -> None:
     check_folder(output)
-    output.resolve().parent.mkdir(parents=True, exist_ok=True)
-    staging = TemporaryFolder(output.resolve().parent, ".quantcli-")
-    try:
-        shutil.copy(hook.__file__, staging.path / "sitecustomize.py")
-        settings = {"seed": seed, "most": most, "bytes": _MOST_BYTES}
-        (staging.path / hook.SETTINGS).write_text(json.dumps(settings))
-        status = _run(command, staging.path)
-        batches: dict[Path, int] = {}
-        samples = {folder.parent for folder in staging.path.glob("samples/*/*/*.npz")}
-        if samples:
-            with atomic_folder(output) as draft:
-                for sample in sorted(samples):
-                    name = _unused_name(draft, sample.name)
-                    batches[output / name] = _merge(sample, draft / name, most)
-        return Recorded(status, batches)
-    finally:
-        staging.remove()
+    if (output / MANIFEST).exists() and not model_folders(output):
+        raise InputError(
+            f"{output}: holds a model that quantcli wrote, and a recording would replace it. "
+            "Choose a new or empty folder."
+        )
 
 
-def _unused_name(folder: Path, stem: str) -> str:
-    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-    return next(name for name in names if not (folder / name).exists())
+@contextmanager
+def _staging(output: Path) -> Iterator[Path]:
+    """An empty folder on the output's disk."""
+    parent = output.resolve().parent
+    with ExitStack() as cleanup:
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            folder = TemporaryFolder(parent, ".quantcli-")
+            cleanup.callback(folder.remove)
+            (folder.path / "running").mkdir()
+        except OSError as error:
+            raise InputError(
+                f"{output}: cannot write ({error.strerror}). Free some space or choose another "
+                "folder."
+            ) from error
+        yield folder.path / "running"
 
 
-def _run(command: Sequence[str], hook_folder: Path) -> int:
+@contextmanager
+def _hook_folder(recording: Path, limits: Limits) -> Iterator[Path]:
+    """A folder for PYTHONPATH. The output's own path may hold the colon that parts its entries."""
+    with ExitStack() as cleanup:
+        try:
+            parent = Path(tempfile.gettempdir())
+            if os.pathsep in str(parent):
+                raise InputError(
+                    f"{parent}: PYTHONPATH cannot hold a folder with {os.pathsep!r} in its name. "
+                    "Set TMPDIR to another."
+                )
+            folder = TemporaryFolder(parent, "quantcli-")
+            cleanup.callback(folder.remove)
+            package = folder.path / "quantcli_hook"
+            package.mkdir()
+            for file in Path(hook.__file__).parent.glob("*.py"):
+                shutil.copyfile(file, package / file.name)
+            (package / "sitecustomize.py").rename(folder.path / "sitecustomize.py")
+            settings = {"folder": str(recording), "limits": limits._asdict()}
+            (folder.path / "settings.json").write_text(json.dumps(settings))
+        except OSError as error:
+            raise ScratchError.at(tempfile.tempdir or "TMPDIR", error.strerror) from error
+        yield folder.path
+
+
+def _start(command: Sequence[str], hook_folder: Path) -> "subprocess.Popen[bytes]":
     path = os.pathsep.join(filter(None, [str(hook_folder), os.environ.get("PYTHONPATH")]))
     try:
-        program = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, close_fds=False)
+        return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, close_fds=False)
     except OSError as error:
         raise InputError(
             f"{command[0]}: cannot be run ({error.strerror}). Give a command after --, such as "
             "`-- python app.py`."
         ) from error
-    # The program decides when to stop, and what it fed until then is kept. A terminal sends
-    # Ctrl-C to it as well, so only SIGTERM is passed on.
-    handlers = {
-        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: program.terminate()),
-    }
+
+
+def _save(recording: Path, output: Path, limits: Limits) -> dict[Path, Counts]:
+    """The program may never run so again, so a failure leaves its feeds beside `output`."""
+    if not recording.is_dir():
+        raise InputError(
+            f"{output}: the recording was deleted while the program ran. Choose a folder that the "
+            "program does not clear."
+        )
     try:
-        status = program.wait()
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    return status if status >= 0 else _KILLED - status
+        # Out of reach of any process that the program has left behind.
+        recording = recording.rename(recording.with_name("finished"))
+        counts = collect(recording, limits)
+        if counts:
+            with atomic_folder(output) as draft:
+                shutil.copytree(recording, draft, copy_function=_link, dirs_exist_ok=True)
+    except (InputError, OSError) as error:
+        beside = recording.parent.parent
+        rescued = recording.rename(beside / unused_name(beside, output.resolve().name))
+        cause = (
+            f"{output}: cannot write ({error.strerror})." if isinstance(error, OSError) else error
+        )
+        raise InputError(f"{cause} The recording is kept in {rescued}.") from error
+    return {output / name: count for name, count in counts.items()}
 
 
-def _merge(sample: Path, folder: Path, most: int) -> int:
-    """Of every process's feeds, those of the lowest rank, numbered in the order of their runs."""
-    by_rank = {file.name.partition("-")[0]: file for file in sorted(sample.glob("*.npz"))}
-    files = list(by_rank.values())[:most]
-    fitting = sum(size <= _MOST_BYTES for size in accumulate(f.stat().st_size for f in files))
-    files = sorted(files[: max(fitting, 1)], key=lambda file: int(file.name.split("-")[1]))
-    folder.mkdir()
-    (folder / MODEL_DIGEST).write_text(sample.parent.name)
-    for number, file in enumerate(files):
-        file.rename(folder / f"{number:04}.npz")
-    return len(files)
+def _link(source: str, target: str) -> None:
+    """A second name takes no room on a disk that the recording may have filled."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
