@@ -9,6 +9,10 @@ class UnknownOperatorError(InputError):
     """The runtime lacks one of the model's operators, so the model can be changed but not run."""
 
 
+class RunError(InputError):
+    """The runtime loaded a model, and could not run one batch."""
+
+
 class TargetError(InputError):
     """The target's own runtime cannot load or run a model, which ONNX Runtime still may."""
 

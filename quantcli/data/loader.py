@@ -29,7 +29,8 @@ def read_iterable(
 def read_loader(spec: str, sources: Sequence[str], reading: Reading) -> RawBatches:
     function = load_function(spec, "--loader")
     paths = [path for source in sources for path in named_paths(source)]
-    reading.files += [function_file(spec), *(file for path in paths for file in expand(str(path)))]
+    reading.files.append(function_file(spec))
+    reading.sample_files += [file for path in paths for file in expand(str(path))]
     parameters = list(inspect.signature(function).parameters.values())
     if paths and not parameters:
         raise InputError(

@@ -59,7 +59,8 @@ class Reading:
     config: DataSettings
     model_path: Path | None = None
     prompts: bool = False  # the samples start generation, so a chat loses its last answer
-    files: list[Path] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # read beside the samples, as a tokenizer is
+    sample_files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)

@@ -41,7 +41,8 @@ class BatchStream:
         self.total = source.total  # batches, if cheaply known; --skip-bad may leave fewer
         self.random = random
         self.guessed = reading.guessed  # whether the images' preprocessing is a guess
-        self.files = reading.files
+        self.sample_files = reading.sample_files  # the user's data alone
+        self.files = [*reading.sample_files, *reading.files]
         self.notes = reading.notes
         self.warnings = reading.warnings
         self.skipped = reading.skipped  # one message each
@@ -121,7 +122,7 @@ def _open_paths(sources: list[str], reading: Reading) -> BatchStream:
         return BatchStream(read_loader(config.loader, sources, reading), reading, config.loader)
     if sources:
         reader, paths = discover(sources, reading)
-        reading.files += paths
+        reading.sample_files += paths
         return BatchStream(reader.read(paths, reading), reading, listed(sources))
     if count := config.random:
         if size := unusual_image_size(reading):

@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime as ort
 
-from quantcli.errors import InputError, first_line
+from quantcli.errors import InputError, RunError, first_line
 from quantcli.runtimes.heap import release_freed_memory
 from quantcli.runtimes.ort.custom_ops import refuse_unknown_operator
 from quantcli.runtimes.skeleton import as_file
@@ -35,7 +35,7 @@ class OrtSession:
             shapes = ", ".join(
                 f"{name} {list(getattr(value, 'shape', ()))}" for name, value in feed.items()
             )
-            raise InputError(
+            raise RunError(
                 f"{self.label}: cannot run a batch with {shapes[:200]}. Check that the data fits "
                 f"the model (see `quantcli inspect`). ONNX Runtime says: {first_line(error)}"
             ) from error
