@@ -24,6 +24,8 @@ class Bench:
     only: Sequence[str]
     peer_python: Path
     optimum_python: Path
+    baseline: Path | None = None  # an earlier quantcli, whose verdicts are counted too
+    jobs: int = 1
     failures: list[str] = field(default_factory=list)
 
     def chosen(self, able: Sequence[str], default: Sequence[str] | None = None) -> list[str]:
@@ -90,10 +92,11 @@ class Bench:
             lambda: scoring.accuracy(self.folder(workload), model, runtime),
         )
 
-    def task_score(self, workload: str, tool: str) -> float:
+    def task_scores(self, workload: str, tool: str, subset: Sequence[Path]) -> Figures:
+        model = self.model(workload, tool)
         return records.kept(
-            self.record(workload, "task-score", [tool]),
-            lambda: scoring.task_score(self.folder(workload), self.model(workload, tool)),
+            self.record(workload, "task-scores", [tool]),
+            lambda: scoring.task_scores(self.folder(workload), model, subset),
         )
 
     def speed(

@@ -43,6 +43,12 @@ VERDICT_PEERS = {
     "detr": ["ort-default", "ort-matmul"],
     "distilgpt2": ["ort-default", "ort-dynamic"],
     "piper": ["ort-default", "ort-matmul"],
+    "ner": ["ort-default", "ort-dynamic", "rounded-10bit"],
+    "squad": ["ort-default", "ort-dynamic", "rounded-10bit"],
+    "esrgan": ["rounded-4bit", "ort-tuned", "rounded-10bit"],
+    "pitch": ["ort-default", "rounded-10bit"],
+    "silero": ["rounded-4bit", "rounded-10bit"],
+    "dtln": ["rounded-4bit", "ort-dynamic", "rounded-10bit"],
     "wav2vec2": ["ort-default", "ort-matmul"],
     "resnet50": ["ort-default", "ort-tuned"],
 }

@@ -94,12 +94,37 @@ def nncf_static(folder: Path, out: Path, seven_bits: bool = False) -> None:
     onnx.save(nncf.quantize(model, nncf.Dataset(list(batches(folder))), **options), out)
 
 
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.HasField("g"):
+                yield from stored_tensors(attribute.g)
+
+
+def rounded(folder: Path, out: Path, bits: int) -> None:
+    """Weights on a grid of so many bits, kept as floats: a known dose of damage for any model."""
+    model = onnx.load(folder / "model.onnx")
+    for tensor in stored_tensors(model.graph):
+        values = onnx.numpy_helper.to_array(tensor)
+        is_weight = values.dtype == np.float32 and values.squeeze().ndim > 1
+        if is_weight and values.any():
+            step = np.abs(values).max() / (2 ** (bits - 1) - 1)
+            on_grid = np.round(values / step) * step
+            tensor.CopyFrom(onnx.numpy_helper.from_array(on_grid, tensor.name))
+    onnx.save(model, out)
+
+
 PEERS: dict[str, Callable[[Path, Path], None]] = {
     "ort-default": ort_static,
     "ort-tuned": ort_tuned,
     "ort-matmul": ort_matmul,
     "ort-dynamic": ort_dynamic,
     "ort-int4": ort_int4,
+    "rounded-4bit": partial(rounded, bits=4),
+    "rounded-10bit": partial(rounded, bits=10),
     "nncf": nncf_static,
     "nncf-7bit": partial(nncf_static, seven_bits=True),
 }

@@ -29,6 +29,7 @@ SUITES = {
     "cost": cost.tables,
     "large": large.tables,
     "verdict": verdict.tables,
+    "own-verdict": verdict.own_tables,
 }
 
 
@@ -45,6 +46,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--optimum-python", type=Path, default=Path(sys.executable), help="one that has Optimum"
     )
+    parser.add_argument("--baseline", type=Path, help="an earlier quantcli, for the verdict suite")
+    parser.add_argument("--jobs", type=int, default=1, help="workloads at once, in that suite")
     return parser.parse_args()
 
 
@@ -54,9 +57,16 @@ def main() -> int:
     os.environ.update(CI="true", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
     # pip compiled the peers when it installed them, which it does not do for an editable install.
     compileall.compile_dir(ROOT / "quantcli", quiet=1)
-    # Not resolve(): a virtual environment's python is a link out of it.
-    pythons = options.peer_python.absolute(), options.optimum_python.absolute()
-    bench = Bench(options.workloads.resolve(), options.out.resolve(), options.only or [], *pythons)
+    bench = Bench(
+        workloads=options.workloads.resolve(),
+        out=options.out.resolve(),
+        only=options.only or [],
+        # Not resolve(): a virtual environment's python is a link out of it.
+        peer_python=options.peer_python.absolute(),
+        optimum_python=options.optimum_python.absolute(),
+        baseline=options.baseline and options.baseline.absolute(),
+        jobs=options.jobs,
+    )
     for suite in options.suite or SUITES:
         with bench.attempt(suite):
             for table in SUITES[suite](bench):

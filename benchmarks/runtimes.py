@@ -15,8 +15,10 @@ Runtime: TypeAlias = Callable[[Path], Run]
 WEIGHTED_LAYERS = {"Convolution", "Deconvolution", "FullyConnected", "MatMul"}
 
 
-def open_session(model: Path) -> onnxruntime.InferenceSession:
+def open_session(model: Path, threads: int = 0) -> onnxruntime.InferenceSession:
+    """With no number of threads, the runtime chooses."""
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     options.log_severity_level = 3
     # Sessions take turns here; an idle one must not spin on another's cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -25,6 +27,12 @@ def open_session(model: Path) -> onnxruntime.InferenceSession:
 
 def ort(model: Path) -> Run:
     session = open_session(model)
+    return lambda batch: session.run(None, batch)
+
+
+def ort_one_thread(model: Path) -> Run:
+    """For runs that are not timed, of which several may share the machine."""
+    session = open_session(model, threads=1)
     return lambda batch: session.run(None, batch)
 
 

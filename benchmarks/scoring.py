@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from itertools import chain, compress
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks import metrics
+from benchmarks import metrics, streams
 from benchmarks.arrays import Array, Batch
 from benchmarks.records import Figures, kept, kept_arrays, size_mb
-from benchmarks.runtimes import Run, Runtime, ort
+from benchmarks.runtimes import Run, Runtime, ort, ort_one_thread
 from benchmarks.tasks import TASKS, Task, detection
 
 ROUNDS = 3
@@ -39,7 +40,7 @@ def accuracy(folder: Path, model: Path, runtime: Runtime) -> Figures:
     """The reference is always the float model in ONNX Runtime."""
     truth, source = json.loads((folder / "truth.json").read_text()), folder / "model.onnx"
     if truth["metric"] == "boxes":
-        boxes = detection.kept_and_extra(*answers_of(folder, model, runtime))
+        boxes = detection.kept_and_extra(float_answers(folder), all_answers(folder, runtime(model)))
         return {**boxes, "mb": size_mb(model)}
     if truth["metric"] == "lines":
         metadata = {entry.key: entry.value for entry in onnx.load(source).metadata_props}
@@ -58,21 +59,39 @@ def task_of(folder: Path) -> Task:
     return TASKS[json.loads((folder / "truth.json").read_text())["metric"]]
 
 
-def task_score(folder: Path, model: Path) -> float:
-    """How much of the float model's answers on the whole test set `model` keeps, from 0 to 100."""
-    return task_of(folder).score(*answers_of(folder, model, ort))
-
-
-def answers_of(folder: Path, model: Path, runtime: Runtime) -> tuple[list[Array], list[Array]]:
-    """The float model's, and then `model`'s."""
+def task_scores(folder: Path, model: Path, subset: Sequence[Path]) -> Figures:
+    """How much of the float model's answers `model` keeps, on the `whole` test set and a `subset`."""
     task = task_of(folder)
+    wanted = float_answers(folder)
+    by_file = answers_by_file(folder, ort_one_thread(model))
+    found = list(chain.from_iterable(by_file.values()))
+    in_subset = [file in subset for file, answers in by_file.items() for _ in answers]
+    return {
+        "whole": task.score(wanted, found),
+        "subset": task.score(list(compress(wanted, in_subset)), list(compress(found, in_subset))),
+    }
 
-    def answers(run: Run) -> list[Array]:
-        batches = map(load_batch, held_out_files(folder))
-        return [answer for batch in batches for answer in task.answers(run(batch), batch)]
 
-    wanted = kept_arrays(folder / "float-answers.npz", lambda: answers(ort(folder / "model.onnx")))
-    return wanted, answers(runtime(model))
+def float_answers(folder: Path) -> list[Array]:
+    return kept_arrays(
+        folder / "float-answers.npz",
+        lambda: all_answers(folder, ort_one_thread(folder / "model.onnx")),
+    )
+
+
+def all_answers(folder: Path, run: Run) -> list[Array]:
+    return list(chain.from_iterable(answers_by_file(folder, run).values()))
+
+
+def answers_by_file(folder: Path, run: Run) -> dict[Path, list[Array]]:
+    task = task_of(folder)
+    state = streams.state_of(folder)
+    answers = {}
+    for file in held_out_files(folder):
+        batch = load_batch(file)
+        outputs = streams.play(run, batch, state) if state else run(batch)
+        answers[file] = task.answers(outputs, batch)
+    return answers
 
 
 def seconds(run: Run, batch: Batch) -> float:

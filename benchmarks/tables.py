@@ -12,7 +12,7 @@ DECIMALS = {
     **dict.fromkeys(
         ["speedup", "prompt", "step", "pace", "perplexity", "ratio", "time_vs_nncf"], 2
     ),
-    **dict.fromkeys(["score", "test_score"], 2),
+    **dict.fromkeys(["score", "same_samples", "test_score"], 2),
     **dict.fromkeys(["peak_mb", "peak_mb_before_check", "layers", "integer_layers", "samples"], 0),
 }
 LAST = ["speedup", "pace", "mb", "seconds", "peak_mb", "time_vs_nncf", "target"]

@@ -1,151 +1,120 @@
-"""Whether quantcli's verdict is true: on its own models and the peers', good and ruined."""
+"""Whether quantcli's verdict is true: on the peers' models, faithful and ruined, and on its own."""
 
 import json
 import random
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import scoring
+from benchmarks import scoring, streams
 from benchmarks.bench import QUANTCLI, Bench
 from benchmarks.catalog import VERDICT_PEERS
-from benchmarks.tables import Row, table
-from benchmarks.tasks import Task
+from benchmarks.process import measure
+from benchmarks.suites.tallies import Case, case_tables
 
 OURS = "quantcli"
 # These take minutes each and add no task, so they run only when --only names them.
 SLOW = ["resnet50", "wav2vec2"]
-NEAR_PERFECT = 99
-ROUNDING = 0.001  # two right implementations of a score can differ by this much
-
-
-@dataclass(frozen=True)
-class Case:
-    """What one command said of one model, beside the truth."""
-
-    name: str
-    task: Task
-    test_score: float
-    recognised: str | None
-    verdict: str | None
-    score: float | None
-    low: float | None
-    high: float | None
-    samples: int | None
-
-    @property
-    def covered(self) -> bool:
-        if self.low is None or self.high is None:
-            return False
-        return self.low - ROUNDING <= self.test_score <= self.high + ROUNDING
-
-
-@dataclass(frozen=True)
-class Check:
-    claim: str
-    applies: Callable[[Case], bool]
-    holds: Callable[[Case], bool]
-    percent: int = 100
-
-
-# A report with no verdict passes none of these.
-CHECKS = [
-    Check("the task is right", lambda _: True, lambda case: case.recognised == case.task.name),
-    Check(
-        "a ruined model is not called good",
-        lambda case: case.test_score < case.task.ruined_below,
-        lambda case: case.verdict not in (None, "good"),
-    ),
-    Check(
-        f"a model at {NEAR_PERFECT} or better is not called broken",
-        lambda case: case.test_score >= NEAR_PERFECT,
-        lambda case: case.verdict not in (None, "broken"),
-    ),
-    Check("the interval holds the test score", lambda _: True, lambda case: case.covered, 90),
-]
 
 
 def tables(bench: Bench) -> Iterator[str]:
-    compared: list[Case] = []
-    quantized: list[Case] = []
-    usual = [name for name in VERDICT_PEERS if name not in SLOW]
-    for workload in bench.chosen(list(VERDICT_PEERS), default=usual):
+    with ThreadPoolExecutor(bench.jobs) as pool:
+        judged = [pool.submit(judge_peers, bench, workload) for workload in workloads(bench)]
+    cases = [case for future in judged for case in future.result()]
+    yield from case_tables("`compare`, on a third of the test set", cases)
+
+
+def own_tables(bench: Bench) -> Iterator[str]:
+    cases = []
+    for workload in workloads(bench):
         with bench.attempt(f"{workload}/{OURS}"):
-            bench.quantize(workload, OURS, "")
-            report = bench.model(workload, OURS).with_suffix(".report.json")
-            quantized.append(read_case(bench, workload, OURS, report))
-            compared.append(read_case(bench, workload, OURS, compare(bench, workload, OURS)))
-        for peer in VERDICT_PEERS[workload]:
-            with bench.attempt(f"{workload}/{peer}"):
-                bench.peer(workload, peer)
-                compared.append(read_case(bench, workload, peer, compare(bench, workload, peer)))
-    commands = {
-        "`compare`, on a third of the test set": compared,
-        "`quantize`, on its own share of the calibration data": quantized,
-    }
-    commands = {title: cases for title, cases in commands.items() if cases}
-    for title, cases in commands.items():
-        yield table(f"Verdicts of {title}", "model", {case.name: row(case) for case in cases})
-    for title, cases in commands.items():
-        yield table(f"Tallies of {title}", "check", {c.claim: tally(c, cases) for c in CHECKS})
+            cases.append(judge_own_model(bench, workload))
+    yield from case_tables("`quantize`, on its own share of the calibration data", cases)
+
+
+def workloads(bench: Bench) -> list[str]:
+    usual = [name for name in VERDICT_PEERS if name not in SLOW]
+    return bench.chosen(list(VERDICT_PEERS), default=usual)
+
+
+def judge_peers(bench: Bench, workload: str) -> list[Case]:
+    cases = []
+    for peer in VERDICT_PEERS[workload]:
+        with bench.attempt(f"{workload}/{peer}"):
+            bench.peer(workload, peer)
+            scores = bench.task_scores(workload, peer, third_of_test_set(bench, workload))
+            case = Case(
+                name=f"{workload}/{peer}",
+                task=scoring.task_of(bench.folder(workload)),
+                report=json.loads(compare(bench, workload, peer).read_text()),
+                test_score=scores["whole"],
+                same_samples_score=scores["subset"],
+            )
+            if case.is_faithful:
+                case = replace(case, baseline_verdict=baseline_verdict(bench, workload, peer))
+            cases.append(case)
+    return cases
+
+
+def judge_own_model(bench: Bench, workload: str) -> Case:
+    folder = bench.folder(workload)
+    data = folder / "calib"
+    if streams.state_of(folder):
+        data = recording(bench, workload, folder / "calib-clips", QUANTCLI)
+    model = bench.model(workload, OURS)
+    command = [QUANTCLI, "quantize", folder / "model.onnx", "--data", data, "-o", model]
+    bench.timed(workload, OURS, command, model)
+    return Case(
+        name=f"{workload}/{OURS}",
+        task=scoring.task_of(folder),
+        report=json.loads(model.with_suffix(".report.json").read_text()),
+        test_score=bench.task_scores(workload, OURS, third_of_test_set(bench, workload))["whole"],
+    )
 
 
 def compare(bench: Bench, workload: str, tool: str) -> Path:
     """Run `compare`, and give its report. The report's name changes with the model's bytes."""
     report = bench.record(workload, "compare", [tool])
-    report.parent.mkdir(parents=True, exist_ok=True)
-    models = bench.model(workload, "float"), bench.model(workload, tool)
-    options = "--data", third_of_test_set(bench, workload), "--report", report
-    bench.timed(workload, f"compare-{tool}", [QUANTCLI, "compare", *models, *options], report)
+    command = compare_command(bench, workload, tool, QUANTCLI)
+    bench.timed(workload, f"compare-{tool}", [*command, "--report", report], report)
     return report
 
 
-def third_of_test_set(bench: Bench, workload: str) -> Path:
-    """A folder of links to the same batches on every run."""
+def baseline_verdict(bench: Bench, workload: str, tool: str) -> str | None:
+    if bench.baseline is None:
+        return None
+    report = bench.record(workload, f"compare-by-{bench.baseline.name}", [tool])
+    if not report.exists():
+        command = compare_command(bench, workload, tool, bench.baseline)
+        measure([*command, "--report", report], report.with_suffix(".log"))
+    return json.loads(report.read_text())["verdict"]
+
+
+def compare_command(bench: Bench, workload: str, tool: str, program: Path) -> list[str | Path]:
+    data = bench.out / workload / "verdict-data"
+    shutil.rmtree(data, ignore_errors=True)
+    data.mkdir(parents=True)
+    for file in third_of_test_set(bench, workload):
+        (data / file.name).symlink_to(file)
+    if streams.state_of(bench.folder(workload)):
+        data = recording(bench, workload, data, program)
+    models = [bench.model(workload, "float"), bench.model(workload, tool)]
+    return [program, "compare", *models, "--data", data, "--threads", "1"]
+
+
+def third_of_test_set(bench: Bench, workload: str) -> list[Path]:
+    """The same batches on every run."""
     files = scoring.held_out_files(bench.folder(workload))
-    folder = bench.out / workload / "verdict-data"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    for file in random.Random(0).sample(files, round(len(files) / 3)):
-        (folder / file.name).symlink_to(file)
-    return folder
+    return random.Random(0).sample(files, round(len(files) / 3))
 
 
-def read_case(bench: Bench, workload: str, tool: str, report: Path) -> Case:
-    fields = json.loads(report.read_text())
-    task = fields.get("task") or {}
-    return Case(
-        name=f"{workload}/{tool}",
-        task=scoring.task_of(bench.folder(workload)),
-        test_score=bench.task_score(workload, tool),
-        recognised=task.get("name"),
-        verdict=fields.get("verdict"),
-        **{key: task.get(key) for key in ("score", "low", "high", "samples")},
-    )
-
-
-def row(case: Case) -> Row:
-    measured = case.low is not None and case.high is not None
-    return {
-        "expected_task": case.task.name,
-        "recognised_task": case.recognised or "none",
-        "verdict": case.verdict or "none",
-        "score": "" if case.score is None else case.score,
-        "interval": f"{case.low:.2f} to {case.high:.2f}" if measured else "",
-        "samples": "" if case.samples is None else case.samples,
-        "test_score": case.test_score,
-        "in_interval": "yes" if case.covered else "**no**",
-    }
-
-
-def tally(check: Check, cases: Sequence[Case]) -> Row:
-    tried = [case for case in cases if check.applies(case)]
-    wrong = [case.name for case in tried if not check.holds(case)]
-    right = len(tried) - len(wrong)
-    outcome = "met" if 100 * right >= check.percent * len(tried) else "**missed**"
-    return {
-        "holds": f"{right} of {len(tried)}",
-        "fails_on": ", ".join(wrong),
-        "target": f"{outcome} {check.percent}%" if tried else "no such model",
-    }
+def recording(bench: Bench, workload: str, clips: Path, program: Path) -> Path:
+    """A stream's data is what `record` hears while the float model plays the clips."""
+    name = f"{clips.name}-recorded-by-{program.name}"
+    feeds = bench.out / workload / name
+    player = [sys.executable, "-m", "benchmarks.streams", bench.folder(workload), clips]
+    bench.timed(workload, name, [program, "record", "-o", feeds, "--", *player], feeds)
+    return feeds

@@ -7,7 +7,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from benchmarks.arrays import Array, Batch
-from benchmarks.tasks import audio, ctc, detection, embedding, ranking, segmentation, top1
+from benchmarks.tasks import (
+    activity,
+    audio,
+    ctc,
+    detection,
+    embedding,
+    entities,
+    pictures,
+    ranking,
+    segmentation,
+    spans,
+    top1,
+)
 
 
 @dataclass(frozen=True)
@@ -16,6 +28,7 @@ class Task:
     answers: Callable[[Sequence[Array], Batch], list[Array]]  # from a batch's outputs, one a sample
     score: Callable[[Sequence[Array], Sequence[Array]], float]  # of the float answers, then others
     ruined_below: float = 80
+    same_measure: bool = True  # quantcli's score means the same as this one
 
 
 # By the `metric` in a workload's truth.json.
@@ -31,4 +44,15 @@ TASKS = {
     "lines": Task("ctc", ctc.answers, ctc.score),
     "transcripts": Task("ctc", ctc.answers, ctc.score),
     "spectra": Task("audio", audio.answers, audio.score),
+    "entities": Task("tagging", entities.answers, entities.score),
+    "spans": Task("span", spans.answers, spans.score),
+    # quantcli scores a picture by its PSNR.
+    "pictures": Task(
+        "image", pictures.answers, pictures.score, ruined_below=90, same_measure=False
+    ),
+    # The graph does not say that its decoder's threshold is 0.3.
+    "notes": Task("multi-label", activity.note_answers, activity.score, same_measure=False),
+    # quantcli sees only the sequences that a recording keeps, and a denoiser's separate blocks.
+    "speech": Task("multi-label", activity.speech_answers, activity.score, same_measure=False),
+    "denoised": Task("audio", audio.overlapped_answers, audio.score, same_measure=False),
 }

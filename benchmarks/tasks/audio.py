@@ -11,11 +11,23 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.arrays import Array, Batch
 
-FRAME, HOP = 1024, 256
+FRAME = 1024
+HOP = 256
+BLOCK_HOP = 128  # between the blocks that DTLN gives
 
 
 def answers(outputs: Sequence[Array], batch: Batch) -> list[Array]:
     return [wave.ravel() for wave in outputs[0]]
+
+
+def overlapped_answers(outputs: Sequence[Array], clip: Batch) -> list[Array]:
+    """A streaming denoiser gives overlapping blocks, whose sum is the wave."""
+    blocks = outputs[0].reshape(len(outputs[0]), -1)
+    wave = np.zeros(BLOCK_HOP * (len(blocks) - 1) + blocks.shape[1], np.float32)
+    for index, block in enumerate(blocks):
+        start = index * BLOCK_HOP
+        wave[start : start + len(block)] += block
+    return [wave]
 
 
 def magnitudes(wave: Array) -> Array:

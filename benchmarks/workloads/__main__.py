@@ -3,7 +3,20 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.workloads import edge, language, ocr, speech, text, text_detection, vision, voice
+from benchmarks.workloads import (
+    edge,
+    language,
+    music,
+    ocr,
+    reading,
+    speech,
+    streaming,
+    text,
+    text_detection,
+    upscaling,
+    vision,
+    voice,
+)
 
 BUILDERS = {
     "resnet50": vision.resnet50,
@@ -18,6 +31,12 @@ BUILDERS = {
     "textdet": text_detection.textdet,
     "wav2vec2": speech.wav2vec2,
     "piper": voice.piper,
+    "ner": reading.ner,
+    "squad": reading.squad,
+    "esrgan": upscaling.esrgan,
+    "pitch": music.pitch,
+    "silero": streaming.silero,
+    "dtln": streaming.dtln,
     "distilgpt2": language.distilgpt2,
     "smollm": language.smollm,
     "smollm-kv": language.smollm_kv,
