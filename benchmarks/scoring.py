@@ -60,7 +60,7 @@ def task_of(folder: Path) -> Task:
 
 
 def task_scores(folder: Path, model: Path, subset: Sequence[Path]) -> Figures:
-    """How much of the float model's answers `model` keeps, on the `whole` test set and a `subset`."""
+    """The score against the float model, on the `whole` test set and on a `subset` of it."""
     task = task_of(folder)
     wanted = float_answers(folder)
     by_file = answers_by_file(folder, ort_one_thread(model))
