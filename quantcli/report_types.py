@@ -82,12 +82,15 @@ class FrontierPoint(TypedDict):
     """One mixed precision that the search could have chosen."""
 
     score: float  # the task's, as expected from the search's own batches
-    speedup: float | None  # predicted by the cost model; None where only weights are quantized
+    # Predicted, and scaled so that the chosen point's is the measured one. None where only
+    # weights are quantized, or the target has no cost table.
+    speedup: float | None
     bytes: int  # predicted
     raised: int  # layers
     measured: bool  # if not, the score is predicted from the layers' sensitivities
     chosen: bool
     flag: str  # that gives about this point
+    graph: NotRequired[str]  # in an export of several, its file; the figures are that graph's own
 
 
 class Part(TypedDict):
@@ -166,8 +169,8 @@ class TaskInfo(TypedDict):
 
 class Speed(TypedDict):
     speedup: float  # the median of reference time / model time, run by run
-    reference_ms: float
-    ms: float
+    reference_ms: float  # the median
+    ms: float  # the model's time for such a run: `reference_ms` / `speedup`
     runs: int
     low: NotRequired[float]  # with `high`, a 95% interval of the speedup
     high: NotRequired[float]
@@ -184,10 +187,18 @@ class RuntimeInfo(TypedDict):
     engine: NotRequired[str]  # the TensorRT that built an engine from the model
 
 
+class WeightInfo(TypedDict):
+    name: str
+    dtype: str
+    shape: list[int]
+    bytes: int
+
+
 class Size(TypedDict):
     reference_bytes: int
     bytes: int
     float_bytes: NotRequired[int]  # quantize: of the tensors that are still stored as floats
+    float_weights: NotRequired[list[WeightInfo]]  # quantize: the large ones, largest first
 
 
 class Gate(TypedDict):
@@ -208,6 +219,7 @@ class LayerError(TypedDict):
     # The worst of the nearest compared tensors upstream; None when those are all exact.
     input_sqnr: float | None
     added_noise: float  # noise/signal energy here, less that upstream; the list's sort key
+    graph: NotRequired[str]  # in an export of several, its file
 
 
 class OperatorTime(TypedDict):
@@ -236,13 +248,6 @@ class PortInfo(TypedDict):
     name: str
     dtype: str  # "float32", "sequence of float32", "unknown"
     shape: list[int | str | None] | None  # a size, a symbol or neither; None: unknown rank
-
-
-class WeightInfo(TypedDict):
-    name: str
-    dtype: str
-    shape: list[int]
-    bytes: int
 
 
 class Structure(TypedDict):

@@ -27,7 +27,7 @@ def clauses_with_names(data: Path, part: str, count: int) -> list[str]:
     text = (data / f"wikitext2-{part}-head.txt").read_text()
     text = re.sub(r" @(.)@ ", r"\1", text)  # WikiText writes a hyphen as " @-@ "
     usable = set()
-    for clause in re.split(r" [.,;] |\n", text):
+    for clause in re.split(r" [.,;] +|\n *", text):
         if 7 <= len(clause.split()) <= 18 and NAME.search(clause) and not MARKUP.search(clause):
             usable.add(clause.strip() + ".")
     return sorted(random.Random(0).sample(sorted(usable), count), key=len)

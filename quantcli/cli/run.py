@@ -44,23 +44,24 @@ def run(
     with progress_display(quiet) as progress, redirect_stdout(sys.stderr):
         report = call(config, progress)
 
-    _announce_findings(report, quiet)
+    summary_is_seen = not (as_json or quiet) and is_terminal(sys.stdout)
+    _announce_findings(report, quiet=quiet, summary_is_seen=summary_is_seen)
     if as_json:
         write_result(json_view.render(report))
     elif not quiet:
         write_result(_summary(report, reports))
-    if as_json or quiet or not is_terminal(sys.stdout):  # the summary may go unseen
+    if not summary_is_seen:
         for gate in report.get("gates", []):
             if not gate["passed"]:
                 announce("error", f"missed {summary.describe_gate(gate)}")
     return report["passed"]
 
 
-def _announce_findings(report: Report, quiet: bool) -> None:
+def _announce_findings(report: Report, *, quiet: bool, summary_is_seen: bool) -> None:
     if not quiet and "data" in report:
         for note in report["data"]["notes"]:
             announce("note", note)
-    warnings = report["warnings"]
+    warnings = summary.further_warnings(report) if summary_is_seen else report["warnings"]
     for warning in warnings[:_MOST_WARNINGS]:
         announce("warning", warning)
     if len(warnings) > _MOST_WARNINGS:

@@ -13,14 +13,16 @@ from quantcli.report_types import Speed
 from quantcli.runtimes import Session
 
 _SECONDS = 1.0
-_MIN_PAIRS, _MAX_PAIRS = 9, 200  # of nine runs, the second and the eighth bound a 95% interval
+_MIN_PAIRS = 9  # of nine runs, the second and the eighth bound a 95% interval
+_MAX_PAIRS = 200
 
 
 class OwnFeeds:
     """A session that is timed on its own form of each of `batches`, such as with its own cache."""
 
     def __init__(self, session: Session, batches: Sequence[Batch], own: Sequence[Batch]) -> None:
-        self._session, self._own = session, dict(zip(map(id, batches), own, strict=True))
+        self._session = session
+        self._own = dict(zip(map(id, batches), own, strict=True))
 
     def run(self, feed: Batch) -> dict[str, Array]:
         return self._session.run(self._own[id(feed)])
@@ -28,16 +30,29 @@ class OwnFeeds:
 
 def measure_speed(reference: Session, candidate: Session, batches: Sequence[Batch]) -> Speed:
     """A brief measurement: about a second, unless nine runs of each take longer."""
-    times = time_runs([reference, candidate], batches, 1, _MIN_PAIRS, _MAX_PAIRS, _SECONDS)
-    reference_ms, ms = np.median(times, axis=0).tolist()
-    speed = Speed(speedup=speedups(times)[1], reference_ms=reference_ms, ms=ms, runs=len(times))
-    speed["low"], speed["high"] = median_interval(times[:, 0] / times[:, 1])
-    return speed
+    times = time_runs(
+        [reference, candidate],
+        batches,
+        warmup=1,
+        min_runs=_MIN_PAIRS,
+        max_runs=_MAX_PAIRS,
+        seconds=_SECONDS,
+    )
+    speedup = speedups(times)[1]
+    low, high = median_interval(times[:, 0] / times[:, 1])
+    reference_ms = float(np.median(times[:, 0]))
+    # The candidate's own median may come from a batch of another size, or from a busier moment,
+    # and would then contradict the speedup.
+    ms = reference_ms / speedup
+    return Speed(
+        speedup=speedup, reference_ms=reference_ms, ms=ms, runs=len(times), low=low, high=high
+    )
 
 
 def median_interval(values: Array) -> tuple[float, float]:
     """At 95%, by the sign test, which assumes nothing of how the values are distributed."""
-    count, ordered = len(values), np.sort(values)
+    count = len(values)
+    ordered = np.sort(values)
     tails = itertools.accumulate(math.comb(count, k) / 2**count for k in range(count))
     outside = max(0, sum(tail <= 0.025 for tail in tails) - 1)
     return float(ordered[outside]), float(ordered[-1 - outside])
@@ -78,7 +93,8 @@ def spread(times: Array, batches: int) -> float:
 
 
 def _time_once(sessions: Sequence[Session], batches: Sequence[Batch], run: int) -> list[float]:
-    batch, times = batches[run % len(batches)], [0.0] * len(sessions)
+    batch = batches[run % len(batches)]
+    times = [0.0] * len(sessions)
     # Whoever goes first pays for fetching the batch into the cache, so they take turns at that too.
     for turn in range(len(sessions)):
         index = (run + turn) % len(sessions)

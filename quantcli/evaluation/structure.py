@@ -12,6 +12,9 @@ from quantcli.graph.signature import Port, ids_port, input_ports, output_ports
 from quantcli.report_types import PortInfo, Structure, WeightInfo
 
 _LARGEST = 10
+# A weight is large from this size, or from this share of all that the model stores.
+_LARGE_BYTES = 10**6
+_LARGE_SHARE = 0.1
 
 
 def describe_structure(model: ir.Model) -> Structure:
@@ -32,15 +35,7 @@ def describe_structure(model: ir.Model) -> Structure:
         parameters=sum(_parameters(value, tensor) for value, tensor in tensors),
         bytes_by_type=dict(by_type.most_common()),
         bytes_by_operator=dict(by_operator.most_common()),
-        largest=[
-            WeightInfo(
-                name=name_of(value),
-                dtype=_type_name(tensor.dtype),
-                shape=list(tensor.shape.numpy()),
-                bytes=tensor.nbytes,
-            )
-            for value, tensor in tensors[:_LARGEST]
-        ],
+        largest=[_weight_info(value, tensor) for value, tensor in tensors[:_LARGEST]],
     )
 
 
@@ -95,6 +90,15 @@ def _nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from function.all_nodes()
 
 
+def _weight_info(value: ir.Value, tensor: ir.TensorProtocol) -> WeightInfo:
+    return WeightInfo(
+        name=name_of(value),
+        dtype=_type_name(tensor.dtype),
+        shape=list(tensor.shape.numpy()),
+        bytes=tensor.nbytes,
+    )
+
+
 def _stored(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
     initializers = [value for graph in model.graphs() for value in graph.initializers.values()]
     for value in (*initializers, *(value for node in _nodes(model) for value in node.outputs)):
@@ -131,3 +135,23 @@ def float_bytes(model: ir.Model) -> int:
         for t in tensors
         if t.dtype.bitwidth >= 32 and sum(n > 1 for n in t.shape.numpy()) > 1
     )
+
+
+def large_float_weights(model: ir.Model) -> list[WeightInfo]:
+    """Whatever operator reads them, largest first. The scales of quantized weights are left out."""
+    stored = dict(_stored(model))
+    least = min(_LARGE_BYTES, _LARGE_SHARE * sum(tensor.nbytes for tensor in stored.values()))
+    codes = {
+        value
+        for value, tensor in stored.items()
+        if tensor.dtype.bitwidth <= 8 and tensor.dtype != ir.DataType.BOOL
+    }
+    weights = []
+    for value, tensor in stored.items():
+        is_float = tensor.dtype.is_floating_point() and value not in codes
+        is_matrix = sum(size > 1 for size in tensor.shape.numpy()) > 1
+        if is_float and is_matrix and tensor.nbytes >= least:
+            is_scale = any(codes.intersection(node.inputs) for node in value.consumers())
+            if not is_scale:
+                weights.append(_weight_info(value, tensor))
+    return sorted(weights, key=lambda weight: -weight["bytes"])

@@ -51,15 +51,21 @@ def data_info(
     evaluation_source: EvaluationSource,
 ) -> DataInfo:
     """Call it once the stream has been read. None stands for a run without data."""
-    return DataInfo(
+    info = DataInfo(
         calibration_batches=calibration_batches,
         evaluation_batches=evaluation_batches,
         evaluation_source=evaluation_source,
-        random=stream is not None and stream.random,
-        skipped=[] if stream is None else list(stream.skipped),
-        shapes={} if stream is None else {k: dict(seen) for k, seen in stream.shapes.items()},
-        notes=[] if stream is None else list(stream.notes),
+        random=False,
+        skipped=[],
+        shapes={},
+        notes=[],
     )
+    if stream is not None:
+        info["random"] = stream.random
+        info["skipped"] = list(stream.skipped)
+        info["shapes"] = {name: dict(seen) for name, seen in stream.shapes.items()}
+        info["notes"] = list(stream.notes)
+    return info
 
 
 def statistics_data_info(statistics: Statistics) -> DataInfo:

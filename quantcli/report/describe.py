@@ -41,10 +41,11 @@ def describe_scaled_tensors(
     described = {name: _describe(tensor) for name, tensor in tensors.items()}
     for name, info in described.items():
         if scale := scales.get(name):
-            info["scale"], info["zero_point"] = scale.affine.scale, scale.affine.zero_point
-            _add_range(
-                info, tensors[name], scale.affine.range, scale.method, scale.affine.scale / 2
-            )
+            affine = scale.affine
+            info["scale"] = affine.scale
+            info["zero_point"] = affine.zero_point
+            # A value within half a step of the range is only rounded, and not clipped.
+            _add_range(info, tensors[name], affine.range, scale.method, slack=affine.scale / 2)
     return described
 
 
@@ -63,9 +64,10 @@ def describe_layer(layer: Layer, plan: Plan) -> LayerInfo:
 
 
 def unseen_warnings(layers: list[Layer], tensors: Mapping[str, TensorStatistics]) -> list[str]:
-    inputs = ((layer, layer.input) for layer in layers if layer.computes)
     unseen = [
-        layer.name for layer, value in inputs if value is not None and name_of(value) not in tensors
+        layer.name
+        for layer in layers
+        if layer.computes and layer.input is not None and name_of(layer.input) not in tensors
     ]
     if not unseen:
         return []
@@ -73,28 +75,6 @@ def unseen_warnings(layers: list[Layer], tensors: Mapping[str, TensorStatistics]
         f"{len(unseen)} layer(s) never ran during calibration, so they get a slower format that "
         f"needs no range. The first is {unseen[0]}. Add data that takes that branch."
     ]
-
-
-def _describe(tensor: TensorStatistics) -> TensorInfo:
-    info = TensorInfo(min=None, max=None, batches=tensor.batches, non_finite=tensor.non_finite)
-    if tensor.count:
-        info["min"], info["max"] = tensor.low, tensor.high
-    if tensor.count and len(tensor.histogram.keys):
-        (values, counts), (low, high) = tensor.points, tensor.span
-        places = np.minimum((values - low) / ((high - low) or 1) * _BINS, _BINS - 1).astype(int)
-        bins = np.bincount(places, counts, _BINS).astype(np.int64).tolist()
-        info["histogram"] = Histogram(low=low, high=high, counts=bins)
-    return info
-
-
-def _add_range(
-    info: TensorInfo, tensor: TensorStatistics, span: Range, method: str, slack: float = 0
-) -> None:
-    info["range"], info["method"] = list(span), method
-    if tensor.count and len(tensor.histogram.keys):
-        values, counts = tensor.points
-        outside = (values < span[0] - slack) | (values > span[1] + slack)
-        info["clipped"] = float(counts[outside].sum() / counts.sum())
 
 
 def gap_warnings(statistics: Statistics) -> list[str]:
@@ -106,3 +86,28 @@ def gap_warnings(statistics: Statistics) -> list[str]:
         f"The statistics lack at least {numbers[-1] + 1 - len(numbers)} batch(es) of the data; the "
         f"first is number {first + 1}. Is a shard missing?"
     ]
+
+
+def _describe(tensor: TensorStatistics) -> TensorInfo:
+    info = TensorInfo(min=None, max=None, batches=tensor.batches, non_finite=tensor.non_finite)
+    if tensor.count:
+        info["min"] = tensor.low
+        info["max"] = tensor.high
+    if tensor.count and len(tensor.histogram.keys):
+        values, counts = tensor.points
+        low, high = tensor.span
+        places = np.minimum((values - low) / ((high - low) or 1) * _BINS, _BINS - 1).astype(int)
+        bins = np.bincount(places, counts, _BINS).astype(np.int64).tolist()
+        info["histogram"] = Histogram(low=low, high=high, counts=bins)
+    return info
+
+
+def _add_range(
+    info: TensorInfo, tensor: TensorStatistics, span: Range, method: str, slack: float = 0
+) -> None:
+    info["range"] = list(span)
+    info["method"] = method
+    if tensor.count and len(tensor.histogram.keys):
+        values, counts = tensor.points
+        outside = (values < span[0] - slack) | (values > span[1] + slack)
+        info["clipped"] = float(counts[outside].sum() / counts.sum())

@@ -3,20 +3,24 @@
 import base64
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from quantcli.config import Config
-from quantcli.evaluation.views import ShownSample, data_url
-from quantcli.report import json_view, summary, tables, text
+from quantcli.evaluation.views import ShownSample
+from quantcli.report import frontier, gallery, json_view, summary, text
+from quantcli.report.figures import figures
 from quantcli.report.plot import frontier_plot
+from quantcli.report.tables import contents, errors, search, timing
+from quantcli.report.tables.table import Table
 from quantcli.report_types import Report, falls_back_to_float, is_float_layer
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("page.js", "layers.js", "histogram.js", "tensors.js")
+_LONGEST_READERS = 120
 _LAYERS_AT_FIRST = 20  # laying out thousands of rows takes a browser seconds
 
 
@@ -30,29 +34,23 @@ def render(report: Report, samples: Sequence[ShownSample] = ()) -> str:
         lstrip_blocks=True,
     )
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    before = [
-        tables.latency(report),
-        *tables.operator_times(report),
-        *tables.structure(report),
-        tables.outputs(report),
-        tables.not_compared(report),
-        tables.sensitive_layers(report),
-        tables.layer_errors(report),
-        tables.steps(report),
+    other = "Other" if report["command"] == "compare" else "Quantized"
+    frontiers = [
+        (search.choices(points), Markup(frontier_plot(points)))
+        for points in frontier.by_graph(report)
     ]
-    after = [tables.shapes(report), tables.skipped(report), tables.kernels(report)]
     return environment.get_template("report.html").render(
         report=report,
-        samples=samples,
-        frontier=(frontier := tables.frontier(report)),
-        plot=Markup(frontier_plot(report["frontier"])) if frontier else "",
-        data_url=data_url,
+        figures=list(figures(report)),
+        parts=errors.parts(report),
+        cards=[gallery.card(sample, other) for sample in samples],
+        frontiers=frontiers,
         text=text,
         summary=summary,
         is_float=is_float_layer,
         falls_back_to_float=falls_back_to_float,
-        tables_before=list(filter(None, before)),
-        tables_after=list(filter(None, after)),
+        results=list(filter(None, _results(report))),
+        appendices=list(filter(None, _appendices(report))),
         layers_at_first=_LAYERS_AT_FIRST,
         tensor_numbers={name: number for number, name in enumerate(report.get("tensors", {}))},
         tensor_data=_script_data(_tensors(report)),
@@ -62,6 +60,24 @@ def render(report: Report, samples: Sequence[ShownSample] = ()) -> str:
         # The page's policy lets this one script run, and nothing be fetched.
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _results(report: Report) -> Iterator[Table]:
+    yield timing.latency(report)
+    yield from timing.operator_times(report)
+    yield from contents.structure(report)
+    yield errors.outputs(report)
+    yield errors.not_compared(report)
+    yield errors.sensitive_layers(report)
+    yield errors.layer_errors(report)
+    yield contents.float_weights(report)
+    yield search.steps(report)
+
+
+def _appendices(report: Report) -> Iterator[Table]:
+    yield contents.shapes(report)
+    yield contents.skipped(report)
+    yield contents.kernels(report)
 
 
 def _settings(report: Report) -> dict[str, list[tuple[str, str]]]:
@@ -85,11 +101,12 @@ def _tensors(report: Report) -> list[dict[str, object]]:
     readers = defaultdict(list)
     for layer in report.get("layers", []):
         readers[layer["input"]].append(layer["name"])
-    cards = [
-        {**tensor, "name": name, "feeds": text.shorten(", ".join(readers[name]), 120)}
-        for name, tensor in report.get("tensors", {}).items()
-    ]
-    return [{key: _visible(value) for key, value in card.items()} for card in cards]
+    cards = []
+    for name, tensor in report.get("tensors", {}).items():
+        feeds = text.shorten(", ".join(readers[name]), _LONGEST_READERS)
+        card = {**tensor, "name": name, "feeds": feeds}
+        cards.append({key: _visible(value) for key, value in card.items()})
+    return cards
 
 
 def _script_data(value: object) -> Markup:

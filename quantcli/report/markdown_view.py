@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from quantcli.report import summary, tables
-from quantcli.report.tables import Column, Table
+from quantcli.report import summary
+from quantcli.report.figures import figures
+from quantcli.report.tables import contents, errors, search, timing
+from quantcli.report.tables.table import Column, Table
 from quantcli.report.text import printable, shorten
-from quantcli.report_types import Report
+from quantcli.report_types import Gate, Report
 
 MOST_CHARACTERS = 30_000  # GitHub takes 65,536, so two reports fit in one comment
 _MOST_ROWS = 10
@@ -18,7 +20,8 @@ _PLAIN_WORD = re.compile(r"\(?[^\W_]+((-|,|'|(?<=\d)\.(?=\d)|/)[^\W_]+)*(\(e?s\)
 
 
 def render(report: Report) -> str:
-    blocks, length = [], 0
+    blocks = []
+    length = 0
     for block in _blocks(report):
         if length + len(block) + 2 <= MOST_CHARACTERS:
             blocks.append(block)
@@ -27,28 +30,21 @@ def render(report: Report) -> str:
 
 
 def _blocks(report: Report) -> Iterator[str]:
-    mark = "" if not report.get("gates") else "✅ " if report["passed"] else "❌ "
-    answer, headline = summary.answer(report), _prose(summary.headline(report))
-    lines = [_prose(answer), headline] if answer else [headline]
-    if not report["passed"]:  # beside the mark of a failure, a good verdict alone would puzzle
-        lines = [". ".join(lines)]
-    yield f"### {mark}quantcli {report['command']}: {lines[0]}"
-    yield from lines[1:]
+    first, *others = (_prose(line.text) for line in summary.opening(report))
+    yield f"### {_mark(report)}quantcli {report['command']}: {first}"
+    yield from others
     if notice := summary.random_notice(report):
         yield f"> **{notice}**"
-    if figures := summary.figures(report):
-        rows = [[label, f"**{value}**", _prose(detail)] for label, value, detail in figures]
+    rows = [[label, f"**{value}**", _prose(detail)] for label, value, detail in figures(report)]
+    if rows:
         yield _grid([Column(""), Column("Result"), Column("Detail")], rows)
     if gates := report.get("gates"):
-        yield "\n".join(
-            f"- {'✅ passed' if gate['passed'] else '❌ **missed**'} "
-            + _prose(summary.describe_gate(gate))
-            for gate in gates
-        )
-    yield from _list("Warnings", report["warnings"])
+        yield "\n".join(map(_gate, gates))
+    yield from _list("Warnings", summary.further_warnings(report))
     yield from _list("What to try", report.get("advice", []))
-    yield from _list("Data", report["data"]["notes"] if "data" in report else [])
-    if latency := tables.latency(report):
+    if "data" in report:
+        yield from _list("Data", report["data"]["notes"])
+    if latency := timing.latency(report):
         yield _table(latency)
     for table in filter(None, _details(report)):
         yield f"<details><summary>{table.title}</summary>\n\n{_table(table)}\n\n</details>"
@@ -56,20 +52,32 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"<sub>{_prose(versions)}</sub>"
 
 
-def _details(report: Report) -> list[Table]:
-    return [
-        tables.outputs(report),
-        tables.not_compared(report),
-        tables.sensitive_layers(report),
-        tables.layer_errors(report),
-        tables.frontier(report),
-        tables.steps(report),
-        tables.float_layers(report),
-        *tables.operator_times(report),
-        *tables.structure(report),
-        *([] if "layers" in report else [tables.ranges(report)]),
-        tables.skipped(report),
-    ]
+def _mark(report: Report) -> str:
+    if not report.get("gates"):
+        return ""
+    return "✅ " if report["passed"] else "❌ "
+
+
+def _gate(gate: Gate) -> str:
+    outcome = "✅ passed" if gate["passed"] else "❌ **missed**"
+    return f"- {outcome} {_prose(summary.describe_gate(gate))}"
+
+
+def _details(report: Report) -> Iterator[Table]:
+    yield errors.parts(report)
+    yield errors.outputs(report)
+    yield errors.not_compared(report)
+    yield errors.sensitive_layers(report)
+    yield errors.layer_errors(report)
+    yield from search.frontiers(report)
+    yield search.steps(report)
+    yield contents.float_layers(report)
+    yield contents.float_weights(report)
+    yield from timing.operator_times(report)
+    yield from contents.structure(report)
+    if "layers" not in report:
+        yield contents.ranges(report)
+    yield contents.skipped(report)
 
 
 def _list(title: str, items: Sequence[str]) -> Iterator[str]:
@@ -82,11 +90,10 @@ def _list(title: str, items: Sequence[str]) -> Iterator[str]:
 
 def _table(table: Table) -> str:
     rows = [list(map(_cell, row, table.columns)) for row in table.rows[:_MOST_ROWS]]
-    hidden = len(table.rows) - len(rows)
-    more = f"And {hidden:,} more in the JSON and HTML reports." if hidden else ""
-    return "\n\n".join(
-        filter(None, [_prose(table.about), _prose(table.note), _grid(table.columns, rows), more])
-    )
+    paragraphs = [_prose(table.about), _prose(table.note), _grid(table.columns, rows)]
+    if hidden := len(table.rows) - len(rows):
+        paragraphs.append(f"And {hidden:,} more in the JSON and HTML reports.")
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _cell(value: str, column: Column) -> str:

@@ -22,8 +22,9 @@ def build() -> dict[str, Any]:
     definitions = json.loads(text.replace('"type": "number"', '"type": ["number", "null"]'))
     for kind, schema in definitions.items():
         for above, name, beside in _FIELD.findall(inspect.getsource(getattr(report_types, kind))):
-            if comment := " ".join(f"{above.replace('#', '')} {beside}".split()):
-                schema["properties"][name]["description"] = comment
+            words = above.replace("#", "").split() + beside.split()
+            if words:
+                schema["properties"][name]["description"] = " ".join(words)
     report = definitions.pop("Report") | {"title": "quantcli report"}
     report["properties"]["format_version"] = {"const": report_types.FORMAT_VERSION}
     return {

@@ -7,13 +7,25 @@ from pathlib import Path
 from rich.cells import cell_len
 from rich.text import Text
 
-from quantcli.report import summary, tables
-from quantcli.report.tables import Table
+from quantcli.report import summary
+from quantcli.report.figures import figures
+from quantcli.report.tables import contents, errors, timing
+from quantcli.report.tables.table import Column, Table
 from quantcli.report.text import printable, shorten
 from quantcli.report_types import Report
 
 _MOST_ROWS = 8
-_COLOURS = {"good": "green", "degraded": "yellow", "broken": "red", "unverified": "yellow"}
+_LONGEST_CELL = 70
+_LONGEST_LINE = 400  # of a table with one column
+_STYLES = {
+    "good": "bold green",
+    "degraded": "bold yellow",
+    "unverified": "bold yellow",
+    "warning": "bold yellow",
+    "broken": "bold red",
+    "missed": "bold red",
+    "plain": "bold",
+}
 
 
 def render(report: Report, reports: Sequence[Path] = (), *, colour: bool = False) -> str:
@@ -30,12 +42,11 @@ def render(report: Report, reports: Sequence[Path] = (), *, colour: bool = False
 
 def _lines(report: Report, reports: Sequence[Path]) -> Iterator[Text]:
     """Everything is a `Text`, so that rich never reads a name as markup."""
-    if answer := summary.answer(report):
-        yield Text(printable(answer), f"bold {_COLOURS[report['verdict']]}")
-    yield Text(printable(summary.headline(report)), "bold" if report["passed"] else "bold red")
-    figures = summary.figures(report)
-    width = max((len(figure.value) for figure in figures), default=0)
-    for label, value, detail in figures:
+    for line in summary.opening(report):
+        yield Text(printable(line.text), _STYLES[line.tone])
+    shown = list(figures(report))
+    width = max((len(figure.value) for figure in shown), default=0)
+    for label, value, detail in shown:
         yield _line(label, Text(value.ljust(width), "bold"), "  ", Text(printable(detail), "dim"))
     for gate in report.get("gates", []):
         outcome = Text("passed", "green") if gate["passed"] else Text("MISSED", "bold red")
@@ -52,21 +63,25 @@ def _tables(report: Report) -> list[Table]:
     """Tables are for results that are tables, and for the way out of a missed gate."""
     match report["command"]:
         case "quantize" if not report["passed"]:
-            return [tables.sensitive_layers(report) or tables.layer_errors(report)]
+            to_blame = errors.sensitive_layers(report) or errors.layer_errors(report)
+            return [errors.parts(report), to_blame]
+        case "quantize" if "decided_by" in report["task"]:
+            return [errors.parts(report)]
         case "compare":
             return [
-                tables.outputs(report),
-                tables.not_compared(report),
-                tables.layer_errors(report),
+                errors.parts(report),
+                errors.outputs(report),
+                errors.not_compared(report),
+                errors.layer_errors(report),
             ]
         case "bench":
-            return [tables.latency(report), *tables.operator_times(report)]
+            return [timing.latency(report), *timing.operator_times(report)]
         case "inspect":
             return [
-                *tables.structure(report),
-                tables.layers(report),
-                tables.kernels(report),
-                tables.ranges(report),
+                *contents.structure(report),
+                contents.layers(report),
+                contents.kernels(report),
+                contents.ranges(report),
             ]
     return []
 
@@ -80,22 +95,26 @@ def _table(table: Table) -> Iterator[Text]:
     yield Text.assemble((table.title, "bold"), table.about and f": {printable(table.about)}")
     # Hiding a row or two would take as much room as showing them.
     shown = table.rows if len(table.rows) <= _MOST_ROWS + 2 else table.rows[:_MOST_ROWS]
-    limit = 70 if len(table.columns) > 1 else 400
+    limit = _LONGEST_CELL if len(table.columns) > 1 else _LONGEST_LINE
     rows = [[column.title for column in table.columns]]
-    rows += [
-        [
-            cell if column.kind == "flag" else shorten(printable(cell), limit)  # flags get pasted
-            for cell, column in zip(row, table.columns, strict=True)
-        ]
-        for row in shown
-    ]
+    for row in shown:
+        cells = zip(row, table.columns, strict=True)
+        rows.append([_cell(cell, column, limit) for cell, column in cells])
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     for index, row in enumerate(rows):
-        cells = []
-        for cell, column, width in zip(row, table.columns, widths, strict=True):
-            padding = " " * (width - cell_len(cell))
-            cells.append(padding + cell if column.kind == "number" else cell + padding)
-        if line := "  ".join(cells).rstrip():
+        line = "  ".join(map(_padded, row, table.columns, widths)).rstrip()
+        if line:
             yield Text("  " + line, "dim" if index == 0 else "")
     if hidden := len(table.rows) - len(shown):
         yield Text(f"  and {hidden:,} more, which --json or --report gives", "dim")
+
+
+def _cell(value: str, column: Column, limit: int) -> str:
+    if column.kind == "flag":  # it gets pasted, so it stays whole
+        return value
+    return shorten(printable(value), limit)
+
+
+def _padded(cell: str, column: Column, width: int) -> str:
+    padding = " " * (width - cell_len(cell))
+    return padding + cell if column.kind == "number" else cell + padding

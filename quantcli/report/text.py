@@ -3,6 +3,11 @@
 import math
 import re
 import shlex
+from collections.abc import Sequence
+
+from quantcli.report_types import TaskPart
+
+MOST_NAMED = 3  # of a list, in a sentence
 
 
 def printable(text: object) -> str:
@@ -36,6 +41,14 @@ def score(value: float | None) -> str:
     return "n/a" if value is None else f"{math.floor(value * 100 + 1e-6) / 100:g}%"
 
 
+def interval(low: float | None, high: float | None) -> str:
+    return f"{score(low)} to {score(high)}"
+
+
+def ratio(value: float) -> str:
+    return number(value, ".2f", "x")
+
+
 def milliseconds(value: float) -> str:
     return number(value, ",.0f" if value >= 100 else ".3g", " ms")
 
@@ -43,13 +56,33 @@ def milliseconds(value: float) -> str:
 def size(count: int) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
-            return f"{count / scale:.{2 if count < 10 * scale else 1}f} {unit}"
+            decimals = 2 if count < 10 * scale else 1
+            return f"{count / scale:.{decimals}f} {unit}"
     return f"{count} B"
 
 
 def counted(count: int, noun: str) -> str:
-    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{ending}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}{'es' if noun.endswith('ch') else 's'}"
+
+
+def first_few(items: Sequence[str]) -> str:
+    named = ", ".join(items[:MOST_NAMED])
+    others = len(items) - MOST_NAMED
+    return f"{named} and {others:,} more" if others > 0 else named
+
+
+def part_name(part: TaskPart) -> str:
+    """Such as "channels 5 to 55 of output0"."""
+    channels = sorted(part["channels"] or [])
+    if not channels:
+        return part["output"]
+    if len(channels) == 1:
+        return f"channel {channels[0]} of {part['output']}"
+    if channels[-1] - channels[0] == len(channels) - 1:
+        return f"channels {channels[0]} to {channels[-1]} of {part['output']}"
+    return f"channels {first_few([str(index) for index in channels])} of {part['output']}"
 
 
 def exclude_flag(name: str) -> str:

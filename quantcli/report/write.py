@@ -31,8 +31,9 @@ def report_paths(
 def write_reports(report: Report, paths: Iterable[Path], samples: Sequence[object] = ()) -> None:
     """`samples` are the user's data, so they go in the HTML alone and never in the record."""
     for path in paths:
-        render = import_module(f"quantcli.report.{_view(path)}").render
-        text = render(report, samples) if _view(path) == "html_view" else render(report)
+        view = _view(path)
+        render = import_module(f"quantcli.report.{view}").render
+        text = render(report, samples) if view == "html_view" else render(report)
         with atomic_write(path) as file:
             file.write(text.encode("utf-8", "backslashreplace"))
 

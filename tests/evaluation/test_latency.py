@@ -39,6 +39,13 @@ def test_cheaper_models_get_more_pairs_and_the_first_is_not_counted(clock, ms, r
     }
 
 
+def test_the_two_times_give_the_speedup(monkeypatch):
+    times = np.array([[10.0, 5], [18, 6], [30, 20]])  # the medians are 18 and 6, the ratios' is 2
+    monkeypatch.setattr(latency, "time_runs", lambda *_, **__: times)
+    speed = latency.measure_speed(None, None, [])
+    assert (speed["reference_ms"], speed["ms"], speed["speedup"]) == (18, 9, 2)
+
+
 def test_sessions_take_turns_on_the_same_batch(clock):
     sessions = [clock.session(2), clock.session(1)]
     times = latency.time_runs(sessions, [{"size": 1}, {"size": 10}], 1, 3, 3, 0)

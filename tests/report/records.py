@@ -33,6 +33,18 @@ def gate(value, limit=20):
     return {"name": "min-sqnr", "limit": limit, "value": value, "passed": value >= limit}
 
 
+def part(output, measure, score, verdict, channels=None):
+    interval = {"score": score, "low": score - 2, "high": min(score + 2, 100)}
+    limits = {"good": 98, "broken": 80, "verdict": verdict}
+    return {"output": output, "channels": channels, "measure": measure, **interval, **limits}
+
+
+def point(score, speedup, raised, **fields):
+    flag = f"--min-score {score:g}" if raised else "--without guard"
+    costs = {"speedup": speedup, "bytes": 2_000_000 + 100_000 * raised, "raised": raised}
+    return {"score": score, **costs, "measured": True, "chosen": False, "flag": flag, **fields}
+
+
 def layer_names(count):
     return [f"/blocks.{index}/Conv" for index in range(count)]
 
@@ -91,7 +103,12 @@ def hostile(name, command="quantize"):
     whole["quality"]["outputs"] = {name: whole["quality"]["outputs"]["y"]}
     whole["quality"]["not_compared"] = {name: name}
     whole["kernels"] = {name: 1}
-    whole["task"] |= {"basis": name, "caveats": [name]}
+    whole["task"] |= {"basis": name, "caveats": [name], "decided_by": 1}
+    whole["task"]["parts"] = [part("y", "same top-1", 99, "good"), part(name, "kept", 9, "broken")]
+    whole["layers"][1]["graph"] = name
+    whole["frontier"] = [point(90, 2, 0, graph=name), point(99, 1, 3, graph=name, chosen=True)]
+    weight = {"name": name, "dtype": "float32", "shape": [500, 500], "bytes": 10**6}
+    whole["size"]["float_weights"] = [weight] * 4
     whole["settings"]["exclude"] = [name]
     return whole
 

@@ -4,11 +4,13 @@ import shutil
 import time
 
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from quantcli.evaluation.views import Mark, ShownSample, View
 from quantcli.report.text import exclude_flag, printable
 from quantcli.report.write import write_reports
-from tests.report.records import HOSTILE_NAMES, gate, hostile, layer_names, quantization
+from tests.report.records import HOSTILE_NAMES, gate, hostile, layer_names, point, quantization
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium")
@@ -30,8 +32,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
 
-    def open_report(report):
-        write_reports(report, [path])
+    def open_report(report, samples=()):
+        write_reports(report, [path], samples)
         page.goto(path.as_uri())
         return page
 
@@ -47,13 +49,40 @@ def visible_layers(page):
 def test_from_a_missed_gate_to_the_flag_that_mends_it(show):
     page = show(quantization(passed=False, gates=[gate(12)], warnings=["Few batches."]))
     verdict = page.locator("main > :first-child")
-    for fact in ("Failed", "4.00x smaller", "2.50x faster", "measured 12 dB", "Few batches."):
+    for fact in ("Missed --min-sqnr", "4.00x smaller", "2.50x faster", "measured 12 dB", "Few batches."):
         assert fact in verdict.inner_text()
     page.locator("section", has_text="Sensitive layers").locator("button").first.click()
     page.get_by_text("Copied").wait_for()
     assert page.evaluate("navigator.clipboard.readText()") == exclude_flag("/blocks.4/Conv")
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_the_menu_holds_no_path_and_the_plot_has_ticks_and_a_legend(show):
+    points = [point(96, 1.6, 0, graph="a.onnx"), point(99, 1.2, 2, graph="a.onnx", chosen=True)]
+    page = show(quantization(frontier=points))
+    assert page.locator("nav a").all_text_contents()[:2] == ["Summary", "Accuracy against speed"]
+    assert ".onnx" not in page.locator("nav").inner_text()
+    assert page.locator(".plot .up").all_text_contents() == ["96%", "97%", "98%", "99%"]
+    assert page.locator(".legend").all_text_contents() == ["chosen", "measured"]
+    tick = page.locator(".plot .across", has_text="1.2x").get_attribute("x")
+    assert page.locator(".plot > .chosen").get_attribute("cx") == tick
+
+
+def test_the_gallery_marks_text_and_keeps_pictures_side_by_side_on_a_phone(show):
+    passage = "so " * 400 + "<b>Ada</b> wrote" + " on" * 400
+    name = Mark(1200, 1210, "<i>PER")
+    marked = View(passage, marks=[name])
+    changed = View(passage, marks=[name._replace(differs=True)])
+    picture = View("", Image.new("RGB", (64, 64)))
+    samples = [ShownSample("a", View(passage), marked, changed), ShownSample("b", *[picture] * 3)]
+    page = show(quantization(), samples)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.locator("mark").all_text_contents() == ["<b>Ada</b> <i>PER"] * 2
+    assert page.locator("mark.differs").count() == 1
+    assert len(page.locator("#samples article").first.inner_text()) < 1200
+    before, after = (image.bounding_box() for image in page.locator(".answer img").all())
+    assert before["y"] == after["y"] and after["x"] + after["width"] <= 360
 
 
 def test_layers_sort_and_filter(show):
@@ -102,7 +131,7 @@ def test_names_stay_text(show):
     name = " ".join(HOSTILE_NAMES)
     page = show(hostile(name))
     assert page.evaluate(elements) == expected
-    assert visible_layers(page)[1] == printable(name)
+    assert visible_layers(page)[1] == printable(f"{name} {name}")  # and its graph
     assert page.locator(".cards h3").last.text_content() == printable(f"{name}_in")
 
 

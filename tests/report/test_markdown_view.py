@@ -15,9 +15,9 @@ def elements(report):
     return re.findall(r"<(?!code)(\w+)", PARSER.render(render(report)))
 
 
-def test_the_verdict_comes_first():
+def test_a_missed_gate_comes_first():
     text = render(quantization(passed=False, gates=[gate(12)], output=None))
-    assert text.startswith("### ❌ quantcli quantize: Good: 99.5% same top-1")
+    assert text.startswith("### ❌ quantcli quantize: Missed `--min-sqnr;` no model written\n\nGood")
     assert text.index("measured 12 dB") < text.index("<details>")
 
 

@@ -28,8 +28,8 @@ function showCount(section, shown, total, step) {
 
 function buildNavigation() {
   const linked = new Set();
-  document.querySelectorAll("main > *").forEach((section, index) => {
-    const title = section.querySelector("h2")?.firstChild.textContent.trim() ?? "Verdict";
+  document.querySelectorAll("[data-menu]").forEach((section, index) => {
+    const title = section.dataset.menu;
     if (linked.has(title)) return;
     linked.add(title);
     section.id ||= `section-${index}`;

@@ -1,0 +1,1 @@
+"""The report's small tables, as text cells that any view can lay out."""
