@@ -99,7 +99,9 @@ def _for_a_good_verdict(report: Report) -> Iterator[str]:
 def _trade(chosen: FrontierPoint, other: FrontierPoint) -> str:
     """Scores are given as a change, since the search's samples are not the verdict's."""
     if other["speedup"] and chosen["speedup"]:
-        cost = f"from {text.ratio(chosen['speedup'])} to about {text.ratio(other['speedup'])} faster"
+        cost = (
+            f"from {text.ratio(chosen['speedup'])} to about {text.ratio(other['speedup'])} faster"
+        )
     else:
         cost = f"from {text.size(chosen['bytes'])} to about {text.size(other['bytes'])}"
     change = other["score"] - chosen["score"]

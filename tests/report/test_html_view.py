@@ -49,7 +49,13 @@ def visible_layers(page):
 def test_from_a_missed_gate_to_the_flag_that_mends_it(show):
     page = show(quantization(passed=False, gates=[gate(12)], warnings=["Few batches."]))
     verdict = page.locator("main > :first-child")
-    for fact in ("Missed --min-sqnr", "4.00x smaller", "2.50x faster", "measured 12 dB", "Few batches."):
+    for fact in (
+        "Missed --min-sqnr",
+        "4.00x smaller",
+        "2.50x faster",
+        "measured 12 dB",
+        "Few batches.",
+    ):
         assert fact in verdict.inner_text()
     page.locator("section", has_text="Sensitive layers").locator("button").first.click()
     page.get_by_text("Copied").wait_for()

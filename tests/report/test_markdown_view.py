@@ -17,7 +17,9 @@ def elements(report):
 
 def test_a_missed_gate_comes_first():
     text = render(quantization(passed=False, gates=[gate(12)], output=None))
-    assert text.startswith("### ❌ quantcli quantize: Missed `--min-sqnr;` no model written\n\nGood")
+    assert text.startswith(
+        "### ❌ quantcli quantize: Missed `--min-sqnr;` no model written\n\nGood"
+    )
     assert text.index("measured 12 dB") < text.index("<details>")
 
 
