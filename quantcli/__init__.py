@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from quantcli.calibration.monitor import Monitor
     from quantcli.config import Config, Rule
     from quantcli.errors import InputError
-    from quantcli.pipeline.exports.calibrate import calibrate
-    from quantcli.pipeline.exports.compare import compare
-    from quantcli.pipeline.exports.quantize import quantize
+    from quantcli.pipeline.calibrate import calibrate
+    from quantcli.pipeline.compare import compare
     from quantcli.pipeline.load import load
+    from quantcli.pipeline.quantize import quantize
 
 __version__ = "0.1.0"
 __all__ = ["Config", "InputError", "Monitor", "Rule", "calibrate", "compare", "load", "quantize"]
@@ -23,10 +23,10 @@ _HOMES = {
     "InputError": "errors",
     "Monitor": "calibration.monitor",
     "Rule": "config",
-    "calibrate": "pipeline.exports.calibrate",
-    "compare": "pipeline.exports.compare",
+    "calibrate": "pipeline.calibrate",
+    "compare": "pipeline.compare",
     "load": "pipeline.load",
-    "quantize": "pipeline.exports.quantize",
+    "quantize": "pipeline.quantize",
 }
 
 # ONNX Runtime's telemetry goes off, unless the user has chosen. It reads this as it is imported.

@@ -6,7 +6,7 @@ import math
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -20,19 +20,74 @@ _MOST_NAME_BYTES = 255
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuse, before any work is done, outputs that could not or must not be written."""
-    sources = [path for path in inputs if path.exists()]
+    """Refuse, before any work is done, files that could not or must not be written."""
+    inputs = list(inputs)
     seen: set[Path] = set()
     for path in outputs:
         target = output_target(path)
-        if target.exists() and any(target.samefile(source) for source in sources):
-            raise InputError(f"{path}: is also an input. Choose another name for the output.")
-        if target in seen:
+        require_spared(inputs, path)
+        if any(target.is_relative_to(other) or other.is_relative_to(target) for other in seen):
             raise InputError(f"{path}: is named for two outputs. Give each its own name.")
         seen.add(target)
-        folder = next(parent for parent in target.parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"{path}: cannot write in {folder}. Choose another folder.")
+        require_writable(path)
+
+
+def require_spared(inputs: Iterable[Path], output: Path) -> None:
+    """Refuse a file or folder whose replacement would replace or delete an input.
+
+    Links count at both ends: where an input's name lies, and where its content does.
+    """
+    if not os.path.exists(output):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return
+    target = output.resolve()
+    for source in filter(os.path.exists, inputs):
+        if target.samefile(source) and not target.is_dir():
+            raise InputError(f"{output}: is also an input. Choose another name for the output.")
+        if target.is_dir():
+            name = source.parent.resolve() / source.name
+            if source.resolve().is_relative_to(target) or name.is_relative_to(target):
+                raise InputError(f"{output}: holds an input. Choose another folder for the output.")
+
+
+def require_writable(path: Path) -> None:
+    target = path.resolve()
+    folder = next((parent for parent in target.parents if parent.exists()), target)
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: cannot write in {folder}. Choose another folder.")
+
+
+def require_readable(path: Path) -> None:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def is_folder(path: PathLike) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+
+
+def listing(folder: Path, *, hidden: bool = False) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if hidden or not path.name.startswith("."))
+    except OSError as error:
+        raise _unreadable(folder, error) from error
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be read ({error.strerror}). Check its permissions.")
+
+
+def keep_permissions(earlier: Path, draft: Path) -> None:
+    """Give what replaces a file or folder its mode and, if this user may, its owners."""
+    if not earlier.exists():
+        return
+    status = earlier.stat()
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):
+            os.chown(draft, status.st_uid, status.st_gid)
+    with suppress(PermissionError):  # some file systems have no modes
+        draft.chmod(stat.S_IMODE(status.st_mode))
 
 
 def output_target(path: Path) -> Path:
@@ -83,6 +138,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            keep_permissions(target, draft)
             draft.replace(target)
         finally:
             folder.remove()

@@ -6,11 +6,16 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from quantcli.errors import InputError
+from quantcli.files import keep_permissions, require_spared, require_writable
 from quantcli.temporary import TemporaryFolder
 
 MANIFEST = ".quantcli.json"  # each file that was written, with its digest
+
+Content: TypeAlias = Literal["a model", "statistics", "a recording"]
+_CONTENTS: dict[str, Content] = {".onnx": "a model", ".qcal": "statistics", ".npz": "a recording"}
 
 
 def file_digest(path: Path) -> str:
@@ -18,15 +23,23 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_folder(path: Path, inputs: Iterable[Path] = (), reports: Collection[Path] = ()) -> None:
-    """Refuse a folder that could not or must not be replaced. `reports` may lie inside it."""
+def check_folder(
+    path: Path,
+    inputs: Iterable[Path] = (),
+    reports: Collection[Path] = (),
+    *,
+    holds: Content | None = None,
+) -> None:
+    """Refuse a folder that could not or must not be replaced. `reports` may lie inside it.
+
+    It is to hold what `holds` says, and replaces no folder of another kind.
+    """
     try:
         target = path.resolve()
-        if any(source.resolve().is_relative_to(target) for source in inputs):
-            raise InputError(f"{path}: holds an input. Choose another folder for the output.")
-        parent = next((parent for parent in target.parents if parent.exists()), target)
-        if not parent.is_dir() or not os.access(parent, os.W_OK):
-            raise InputError(f"{path}: cannot write in {parent}. Choose another folder.")
+        require_spared(inputs, path)
+        require_writable(path)
+        if any(target.is_relative_to(report.resolve()) for report in reports):
+            raise InputError(f"{path}: is named for two outputs. Give each its own name.")
         if not target.exists():
             return
         if not target.is_dir():
@@ -40,6 +53,10 @@ def check_folder(path: Path, inputs: Iterable[Path] = (), reports: Collection[Pa
             raise InputError(
                 f"{path}: holds {foreign}, which quantcli did not write or which has changed "
                 "since. Choose a new or empty folder."
+            )
+        if holds and (found := _content(target)) not in (None, holds):
+            raise InputError(
+                f"{path}: holds {found}, which would be lost. Choose a new or empty folder."
             )
     except OSError as error:
         raise _unwritable(path, error) from error
@@ -56,7 +73,8 @@ def atomic_folder(path: Path, reports: Collection[Path] = ()) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         folder = TemporaryFolder(target.parent, ".quantcli-")
         try:
-            draft, earlier = folder.path / "draft", folder.path / "earlier"
+            draft = folder.path / "draft"
+            earlier = folder.path / "earlier"
             draft.mkdir()
             yield draft
             if not draft.exists():
@@ -64,6 +82,7 @@ def atomic_folder(path: Path, reports: Collection[Path] = ()) -> Iterator[Path]:
             digests = {name: file_digest(draft / name) for name in _files(draft)}
             (draft / MANIFEST).write_text(json.dumps(digests, indent=1))
             check_folder(path, reports=reports)  # again, as the work may have taken long
+            keep_permissions(target, draft)
             try:
                 if target.exists():
                     target.rename(earlier)
@@ -75,6 +94,12 @@ def atomic_folder(path: Path, reports: Collection[Path] = ()) -> Iterator[Path]:
             folder.remove()
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def _content(folder: Path) -> Content | None:
+    """What quantcli wrote there."""
+    suffixes = {Path(name).suffix for name in _files(folder)}
+    return next((content for suffix, content in _CONTENTS.items() if suffix in suffixes), None)
 
 
 def _files(folder: Path) -> list[str]:

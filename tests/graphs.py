@@ -19,6 +19,7 @@ from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
 from quantcli.graph.save import save_model
 from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.target_runtime import TargetRuntime, VendorRuntime
 
 _ROOT = tempfile.TemporaryDirectory(prefix="quantcli-tests-")
 
@@ -168,7 +169,10 @@ def quantized(model, data=None, **settings):
     samples = data or batches(onnx.load(source, load_external_data=False))
     path = Path(tempfile.mkdtemp(dir=_ROOT.name)) / "quantized.onnx"
     config = quantcli.Config(**{"threads": 1, "report": path.with_suffix(".json")} | settings)
-    with mock.patch("quantcli.evaluation.check.measure_speed", return_value=None):
+    with (
+        mock.patch.object(TargetRuntime, "untimed", "it is a test"),
+        mock.patch.object(VendorRuntime, "untimed", "it is a test"),
+    ):
         report = quantcli.quantize(source, None if data == [] else samples, path, config)
     return Quantized(source, path, samples, report)
 

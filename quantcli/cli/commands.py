@@ -41,14 +41,14 @@ def quantize(model: str, output: str, **flags: Any) -> bool:
     MODEL is an .onnx file, or a folder from `optimum-cli export onnx`.
     """
     from quantcli.cli.run import run
-    from quantcli.pipeline.exports.layout import is_folder
-    from quantcli.pipeline.exports.quantize import quantize
+    from quantcli.files import is_folder
+    from quantcli.pipeline.quantize import quantize
 
     return run(
         lambda config, progress: quantize(model, None, output, config, progress=progress),
         flags,
         output,
-        is_folder(model),
+        is_folder=is_folder(model),
     )
 
 
@@ -69,7 +69,7 @@ def calibrate(model: str, output: str, **flags: Any) -> bool:
     `quantcli quantize --calibration` takes the file, for any range method and any target.
     """
     from quantcli.cli.run import run
-    from quantcli.pipeline.exports.calibrate import calibrate
+    from quantcli.pipeline.calibrate import calibrate
 
     return run(
         lambda config, progress: calibrate(model, None, output, config, progress=progress),
@@ -92,7 +92,7 @@ def calibrate(model: str, output: str, **flags: Any) -> bool:
 def compare(reference: str, other: str, **flags: Any) -> bool:
     """Measure how far OTHER's outputs are from REFERENCE's, whoever quantized it."""
     from quantcli.cli.run import run
-    from quantcli.pipeline.exports.compare import compare
+    from quantcli.pipeline.compare import compare
 
     return run(
         lambda config, progress: compare(reference, other, None, config, progress=progress), flags
@@ -129,7 +129,7 @@ def compare(reference: str, other: str, **flags: Any) -> bool:
 def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) -> bool:
     """Time MODELS in turn on the same batches, which are random when there is no --data."""
     from quantcli.cli.run import run
-    from quantcli.pipeline.exports.bench import bench
+    from quantcli.pipeline.bench import bench
 
     return run(
         lambda config, progress: bench(
@@ -152,7 +152,7 @@ def bench(models: tuple[str, ...], runs: int | None, warmup: int, **flags: Any) 
 def inspect(file: str, **flags: Any) -> bool:
     """Describe FILE: a model's inputs, operators, bytes and kernels, or a .qcal file's ranges."""
     from quantcli.cli.run import run
-    from quantcli.pipeline.exports.inspect import inspect
+    from quantcli.pipeline.inspect import inspect
 
     return run(lambda config, _: inspect(file, config), flags)
 

@@ -151,6 +151,13 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 _SHORT = {"quiet": ["-q"]}
+# What a first run needs. The others are shown by --help-all.
+_BASIC = {
+    *("data", "eval-data", "limit", "tokenizer", "preprocessor"),
+    *("mode", "weights", "target", "effort", "time-limit", "threads", "shard"),
+    *("strict", "min-score", "max-size", "show-samples"),
+    *("report", "json"),
+}
 
 DATA = [name for name in _SECTIONS["Data"] if name not in ("eval-data", "calibration")]
 DATA += [*_SECTIONS["Images and audio"], *_SECTIONS["Text"]]
@@ -170,7 +177,10 @@ def flags(*names: str) -> Callable[[F], F]:
             for name, settings in reversed(declared.items()):
                 if name in names or section == "Output":
                     spellings = [*_SHORT.get(name, []), f"--{name}"]
-                    click.option(*spellings, cls=Option, section=section, **settings)(command)
+                    option = click.option(
+                        *spellings, cls=Option, section=section, basic=name in _BASIC, **settings
+                    )
+                    option(command)
         return command
 
     return decorate

@@ -10,6 +10,7 @@ import click
 
 from quantcli.cli.streams import announcing_warnings, write_result
 
+_SHOWS_ALL = "quantcli.shows_all_options"
 _SOURCE_FLAGS = ("--data", "--eval-data")
 _MODEL_SUFFIXES = (".onnx", ".ort", ".qcal")
 
@@ -19,13 +20,38 @@ class ProgramStatus(int):
 
 
 class Option(click.Option):
-    def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, section: str, basic: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.section = section
+        self.basic = basic  # a first run may need it, so --help shows it
+
+
+def _show_all_help(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    """For the program itself, that of every command."""
+    if not asked or ctx.resilient_parsing:
+        return
+    ctx.meta[_SHOWS_ALL] = True
+    click.echo(ctx.get_help())
+    for name, command in getattr(ctx.command, "commands", {}).items():
+        click.echo("\n" + click.Context(command, ctx, name).get_help())
+    ctx.exit()
 
 
 class _Documented(click.Command):
     """Its `epilog` holds example command lines."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(
+            click.Option(
+                ["--help-all"],
+                is_flag=True,
+                is_eager=True,
+                expose_value=False,
+                callback=_show_all_help,
+                help="Show every option and exit.",
+            )
+        )
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # click exits with 1 when its help meets a closed pipe, and 1 would mean a missed gate.
@@ -51,8 +77,13 @@ class Command(_Documented):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+            record = parameter.get_help_record(ctx) if isinstance(parameter, click.Option) else None
+            if record is None:
+                continue
+            if ctx.meta.get(_SHOWS_ALL):
                 sections.setdefault(getattr(parameter, "section", "Output"), []).append(record)
+            elif getattr(parameter, "basic", True):
+                sections.setdefault("Options", []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=26)
@@ -77,7 +108,8 @@ class DataCommand(Command):
             for name in parameter.opts
         }
         spread: list[str] = []
-        flag, models = "", 0
+        flag = ""
+        models = 0
         remaining = iter(words)
         for word in remaining:
             if word == "--":

@@ -12,7 +12,7 @@ from quantcli.cli.bars import progress_display
 from quantcli.cli.streams import announce, is_terminal, wants_colour, write_result
 from quantcli.config import Config
 from quantcli.errors import InputError
-from quantcli.files import check_outputs
+from quantcli.files import require_spared
 from quantcli.progress import Progress
 from quantcli.report import json_view, summary
 from quantcli.report.write import report_paths
@@ -25,20 +25,22 @@ def run(
     call: Callable[[Config, Progress], Report],
     flags: dict[str, Any],
     output: str | None = None,
+    *,
     is_folder: bool = False,
 ) -> bool:
     """Build the config, make the call, print what came of it, and say whether it passed."""
-    as_json, quiet, file = flags.pop("json"), flags.pop("quiet"), flags.pop("config")
+    as_json = flags.pop("json")
+    quiet = flags.pop("quiet")
+    file = flags.pop("config")
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     config = Config(**given) if file is None else Config.from_file(file, **given)
     if output == "":
         raise InputError("--output: the path is empty. Is a shell variable unset?")
     command = click.get_current_context().command.name or ""
-    reports = report_paths(config, Path(output) if output else None, command, is_folder)
-    if (
-        file and output and not Path(output).is_dir()
-    ):  # the library checks the other inputs, but never hears of this one
-        check_outputs([Path(output)], [Path(file)])
+    reports = report_paths(config, Path(output) if output else None, command, is_folder=is_folder)
+    if file:  # the library checks the other inputs, but never hears of this one
+        for path in filter(None, [*reports, output]):
+            require_spared([Path(file)], Path(path))
 
     # A print in the user's --loader or --metric must not land in the JSON.
     with progress_display(quiet) as progress, redirect_stdout(sys.stderr):

@@ -48,7 +48,7 @@ def _hint(key: str, value: object, names: list[str]) -> str:
     if isinstance(value, dict) and not suggestion(key, ["rules", "shape", "range"]):
         return f" Settings go at the top of the file, not under [{key}]."
     flags = [name.replace("_", "-") for name in names]
-    return suggestion(key.replace("_", "-"), flags) or " Keys are named as the flags in --help."
+    return suggestion(key.replace("_", "-"), flags) or " Keys are named as the flags in --help-all."
 
 
 def _anchor(name: str, value: Any, folder: Path) -> Any:

@@ -49,11 +49,20 @@ def join_branches(first: Source, cached: Source) -> ir.Model:
     return ir.Model(joined, ir_version=max(part.ir_version for part in parts))
 
 
+def branching_node(model: ir.Model) -> ir.Node | None:
+    """The If that chooses between a decoder's first step and its cached steps."""
+    for node in model.graph:
+        if node.op_type == "If" and node.inputs[0] and node.inputs[0].name == USE_CACHE:
+            return node
+    return None
+
+
 def take_branch(joined: ir.Model, original: ir.Model, cached: bool) -> ir.Model:
     """One branch as a model of its own, with the inputs and outputs of `original`."""
     model = joined.clone()
     graph, editor = model.graph, Editor(model)
-    switch = next(node for node in graph if node.op_type == "If" and node.name == _IF)
+    switch = branching_node(model)
+    assert switch
     branch = switch.attributes["then_branch" if cached else "else_branch"].as_graph()
     nodes, results, constants = list(branch), list(branch.outputs), dict(branch.initializers)
     branch.outputs.clear()

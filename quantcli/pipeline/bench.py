@@ -3,31 +3,39 @@
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 
 import numpy as np
 
-from quantcli.arrays import Array, Batch, sample_count
+from quantcli.arrays import Array, sample_count
 from quantcli.config import Config
-from quantcli.data.stream import Data, open_batches
+from quantcli.data.stream import Data
 from quantcli.errors import InputError
 from quantcli.evaluation.latency import OwnFeeds, speedups, spread, time_runs
 from quantcli.files import PathLike, check_outputs
-from quantcli.graph.load import Source, load_model
-from quantcli.pipeline.compare import require_same_inputs
+from quantcli.pipeline.gathering import gathered_data
+from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.pipeline.shapes import with_shapes_of
+from quantcli.pipeline.run_data import read_all_given
+from quantcli.pipeline.subjects import open_alike
+from quantcli.pipeline.subjects.data_paths import data_paths
+from quantcli.pipeline.subjects.subject import GraphRun, info_of
 from quantcli.planning.targets import runtime_of
 from quantcli.progress import Progress, silent
 from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.write import report_paths, write_reports
 from quantcli.report_types import Benchmark, Report
+from quantcli.runtimes.target_runtime import TargetRuntime
 
-_MAX_BATCHES = 16  # they are held in memory, so that reading them is not timed
+# Batches are held in memory, so that reading them is not timed; a request also holds its cache.
+_MOST_BATCHES = 16
+_MOST_REQUESTS = 4
 _PROFILED_RUNS = 3
 _SECONDS_A_MODEL = 2.0
-_MIN_RUNS, _MAX_RUNS = 10, 1000
+_MIN_RUNS = 10
+_MAX_RUNS = 1000
 
 
 @with_custom_ops
@@ -44,85 +52,96 @@ def bench(
     config = config or Config()
     if (runs is not None and runs < 1) or warmup < 0:
         raise InputError("--runs must be 1 or more, and --warmup 0 or more.")
-    paths = report_paths(config, None, "bench")
-    sources = [
-        load_model(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)
-    ]
-    if not sources:
+    reports = report_paths(config, None, "bench")
+    if isinstance(models, str | os.PathLike):
+        models = [models]
+    if not models:
         raise InputError("No model to time. Give one or more .onnx files.")
-    for source in sources[1:]:
-        require_same_inputs(sources[0], source)
-        sources[0] = with_shapes_of(sources[0], source)
     if data is None and not config.names_data:
-        config = replace(config, random=_MAX_BATCHES)
-    data = config.data if data is None else data
-    stream = open_batches(data, sources[0].model, config, sources[0].path)
-    check_outputs(paths, [*(file for source in sources for file in source.files), *stream.files])
-    # Copies, because a loader may fill the same arrays again.
-    batches = [
-        copy.deepcopy(batch) for batch in islice(stream, min(_MAX_BATCHES, runs or _MAX_RUNS))
-    ]
+        config = replace(config, random=_MOST_BATCHES)
+    opened = open_alike(models, config, data_paths(config, data))
+    given = read_all_given(opened[0], data)
+    streams = [samples.stream for _, samples in given]
+    check_outputs(reports, run_inputs([x for model in opened for x in model], streams, config))
 
-    timings = time_models(sources, [batches] * len(sources), config, runs, warmup, progress)
-
+    timer = _Timer(runtime_of(config, config.provider), runs, warmup, progress)
     report = new_report("bench", config)
-    report["data"] = data_info(stream, 0, min(len(batches), timings[0]["runs"]), "none")
-    report["warnings"] += stream.warnings
-    report["benchmarks"] = timings
-    add_timing_runtime(report, config)
-    write_reports(report, paths)
-    return report
-
-
-def add_timing_runtime(report: Report, config: Config) -> None:
-    report["runtime"] = runtime_of(config).for_timing("").info
-    if why := runtime_of(config).untimed:
+    report["benchmarks"] = []
+    described = []
+    for subject, samples in given:
+        most = _MOST_BATCHES if subject.feeds_are_samples else _MOST_REQUESTS
+        # Copies, because a loader may fill the same arrays again.
+        batches = [copy.deepcopy(batch) for batch in islice(samples, min(most, runs or most))]
+        place = opened[0].index(subject)
+        rivals = [subject.with_sources(model[place].sources) for model in opened]
+        work = [rival.runs(batches, cache(rival.open_float)) for rival in rivals]
+        for same_work in zip(*work, strict=True):
+            for model, timing in zip(opened, timer.time(same_work), strict=True):
+                if len(model) == 1:  # or else the graph's own path tells the rows apart
+                    timing["model"] = info_of(model)
+                report["benchmarks"].append(timing)
+        described.append(data_info(samples.stream, 0, min(len(batches), timing["runs"]), "none"))
+        report["warnings"] += samples.stream.warnings
+    report["data"] = gathered_data([subject for subject, _ in given], described)
+    report["runtime"] = timer.runtime.for_timing("").info
+    if why := timer.runtime.untimed:
         report["warnings"].append(
             f"These are ONNX Runtime's times, and say nothing of --target {config.target}: {why}."
         )
+    write_reports(report, reports)
+    return report
 
 
-def time_models(
-    sources: Sequence[Source],
-    feeds: Sequence[Sequence[Batch]],
-    config: Config,
-    runs: int | None,
-    warmup: int,
-    progress: Progress,
-) -> list[Benchmark]:
-    """`feeds` holds each model's form of the same batches."""
-    sessions = [
-        OwnFeeds(
-            runtime_of(config, config.provider).for_timing(s.path).open(s.model), feeds[0], own
+@dataclass(frozen=True)
+class _Timer:
+    runtime: TargetRuntime
+    runs: int | None
+    warmup: int
+    progress: Progress
+
+    def time(self, work: Sequence[GraphRun]) -> list[Benchmark]:
+        """`work` holds each model's form of the same run."""
+        times = self._times(work)
+        ratios = speedups(times)
+        return [
+            self._benchmark(run, times[:, index], ratios[index])
+            for index, run in enumerate(self.progress(work, "Profiling", len(work)))
+        ]
+
+    def _times(self, work: Sequence[GraphRun]) -> Array:
+        keys = work[0].feeds
+        sessions = [
+            OwnFeeds(self.runtime.for_timing(source.path).open(source.model), keys, feeds)
+            for source, feeds, _ in work
+        ]
+        return time_runs(
+            sessions,
+            keys,
+            warmup=self.warmup,
+            min_runs=self.runs or _MIN_RUNS,
+            max_runs=self.runs or _MAX_RUNS,
+            seconds=_SECONDS_A_MODEL * len(work),
+            progress=self.progress,
         )
-        for s, own in zip(sources, feeds, strict=True)
-    ]
-    limits = runs or _MIN_RUNS, runs or _MAX_RUNS, _SECONDS_A_MODEL * len(sources)
-    times = time_runs(sessions, feeds[0], warmup, *limits, progress)
-    del sessions  # make room for the profiler's own
-    return [
-        _benchmark(source, times[:, index], speedups(times)[index], feeds[index], config)
-        for index, source in enumerate(progress(sources, "Profiling", len(sources)))
-    ]
 
-
-def _benchmark(
-    source: Source, times: Array, speedup: float, batches: Sequence[Batch], config: Config
-) -> Benchmark:
-    median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
-    samples = sum(sample_count(batches[run % len(batches)]) for run in range(len(times)))
-    profiled = [batches[run % len(batches)] for run in range(_PROFILED_RUNS)]
-    runtime = runtime_of(config, config.provider)
-    return Benchmark(
-        model=model_info(source),
-        runs=len(times),
-        median_ms=median,
-        mean_ms=float(times.mean()),
-        min_ms=float(times.min()),
-        p90_ms=p90,
-        p99_ms=p99,
-        spread=spread(times, len(batches)),
-        throughput=1e3 * samples / float(times.sum()),
-        speedup=speedup,
-        operators=runtime.operator_times(source.model, source.path, profiled),
-    )
+    def _benchmark(self, run: GraphRun, times: Array, speedup: float) -> Benchmark:
+        source, feeds, phase = run
+        median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
+        samples = sum(sample_count(feeds[n % len(feeds)]) for n in range(len(times)))
+        profiled = [feeds[n % len(feeds)] for n in range(_PROFILED_RUNS)]
+        benchmark = Benchmark(
+            model=model_info(source),
+            runs=len(times),
+            median_ms=median,
+            mean_ms=float(times.mean()),
+            min_ms=float(times.min()),
+            p90_ms=p90,
+            p99_ms=p99,
+            spread=spread(times, len(feeds)),
+            throughput=1e3 * samples / float(times.sum()),
+            speedup=speedup,
+            operators=self.runtime.operator_times(source.model, source.path, profiled),
+        )
+        if phase:
+            benchmark["phase"] = phase
+        return benchmark

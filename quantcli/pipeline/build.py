@@ -1,17 +1,16 @@
-"""From a source model, and data or saved statistics, to a recipe."""
+"""From one graph, and data or saved statistics, to a recipe."""
 
-import hashlib
-import json
 import math
 import time
 from collections import deque
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
-from quantcli import __version__
 from quantcli.algorithms.rounder import Rounder
+from quantcli.arrays import Batch
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.qcal import read_qcal
 from quantcli.calibration.statistics import Statistics
@@ -20,14 +19,16 @@ from quantcli.config import Config
 from quantcli.data.split import DataSplit
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Criteria
-from quantcli.evaluation.measure import Peeked
+from quantcli.graph.edit import name_of
 from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.layers import find_layers, shared_weights
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
-from quantcli.numerics.formats import FORMATS
+from quantcli.numerics.formats import FLOAT32, FORMATS
 from quantcli.pipeline.compatibility import opsets_for, settle_versions
 from quantcli.pipeline.first_look import first_look
+from quantcli.pipeline.resuming import search_identity
+from quantcli.pipeline.run_data import RunData
 from quantcli.planning.planner import Planner
 from quantcli.planning.targets import runtime_of, target_of
 from quantcli.progress import Progress, silent
@@ -41,8 +42,7 @@ from quantcli.search.search import Outcome, Search, without_samples
 from quantcli.search.study import study
 
 _TIMED_BATCHES = 12
-# These change how a run goes or what it reports, and not what its search finds.
-_MAY_CHANGE = ("resume", "time_limit", "report", "keep_failed", "show_samples", "threads")
+_KEPT_SHARE = 1 / 4  # of --sample-limit, for whole batches; layers' rows get the limit itself
 
 
 @dataclass
@@ -56,100 +56,163 @@ class Build:
     restored: int = 0  # results that --resume took from the checkpoint
 
 
-def build(
-    source: Source,
-    data: Peeked | None,
-    config: Config,
-    progress: Progress = silent,
-    evaluation: Peeked | None = None,
-    sets_aside: bool = False,
-    probes: bool = False,  # `data` is built in: it steers the guard, and nothing is fitted to it
-    checkpoint: Path | None = None,
-    started: float | None = None,  # by time.monotonic: when --time-limit began to count
-) -> Build:
-    started = time.monotonic() if started is None else started
-    static = any(FORMATS[name].static for name in config.precisions)
-    in_half = config.float_type == "fp16"  # then every tensor's range matters
-    saved = _saved_statistics(source, Path(config.calibration)) if config.calibration else None
-    if static and (data is None or probes) and saved is None:
-        raise InputError(
-            f"{source.path}: static quantization needs ranges. Give samples with --data PATH, "
-            "saved statistics with --calibration FILE or filler with --random N, or use --mode "
-            "dynamic or --mode weights, which need no data."
-        )
-    folds = config.effective_mode != "weights" and "folding" not in config.without
-    model = prepare(source, OnnxRuntime(source.path).evaluate, folds, opsets_for(config))
-    seen = evaluation or data
-    criteria = first_look(source, model, seen.first if seen else None, config)
-    # An exact format leaves nothing to search for, unless a gate may raise some layers.
-    tunable = FORMATS[config.precision].tunable or config.gates_accuracy
-    wants_search = config.effort != "fast" and tunable
-    searches = data is not None and wants_search
-    wanted = criteria.task.samples_wanted if sets_aside else 0
-    data_split = DataSplit(wanted, config.sample_limit * 1e6 / 4 if searches else 0)
-    label = "Reading" if searches else "Calibrating"
-    batches = () if data is None else progress(data, label, data.stream.total)
-    target, observe = target_of(config), Observe(source.path, config)
-    tensors = saved.tensors if saved else None
-    names = watched_tensors(model, find_layers(model), target.every_operator or in_half)
-    if searches:
-        calibration_began = time.monotonic()
-        passing, goal = data_split.passing(batches), Goal(config, config, criteria.task)
-        # The frontier's flags set --min-score, which must meet the judge that found its points.
-        judges_more = probes or (goal.is_gate and config.min_score is None)
-        studied = study(model, names, passing, data_split, tensors, observe, judges_more, progress)
-        checked = evaluation.stream.total if evaluation else len(data_split.set_aside)
-        a_batch = (time.monotonic() - calibration_began) / max(data_split.calibrating, 1)
-        # The check opens models as the start did, and runs each batch twice and times some more.
-        check = calibration_began - started + a_batch * ((checked or 0) + _TIMED_BATCHES)
-        deadline = Deadline(progress, started + (config.time_limit or math.inf) - check)
-        journal = _journal(checkpoint, source, data_split, config)
-        planner = Planner(model, studied.tensors, config)
-        rounder = Rounder(
-            studied.samples, shared_weights(planner.layers), config.seed, store=journal
-        )
-        outcome = Outcome(Recipe(planner, rounder), out_of_time=True)
-        if not deadline.passed:
-            runtime = runtime_of(config).simulator(source.path)
-            judge = Judge(
-                model, [entry.batch for entry in studied.judged], runtime, criteria, journal
-            )
-            outcome = Search(config, goal, studied, judge, deadline, not probes).run(outcome.recipe)
-        return Build(outcome, model, criteria, data_split, saved, not probes, journal.restored)
-    calibrating = data_split.calibration_batches(batches)
-    observes = (static or (in_half and data is not None)) and saved is None
-    if observes:
-        tensors = observe(model, names, calibrating, by_channel=False)
-    deque(calibrating, maxlen=0)
-    recipe = Recipe(Planner(model, tensors or {}, config))
-    outcome = without_samples(recipe, config) if wants_search else Outcome(recipe)
-    return Build(outcome, model, criteria, data_split, saved, observes)
+@dataclass(frozen=True)
+class Job:
+    """How one graph's build is followed and bounded."""
+
+    started: float  # by time.monotonic: when --time-limit began to count
+    progress: Progress = silent
+    checkpoint: Path | None = None
 
 
-def finished(
-    recipe: Recipe, source: Source, config: Config, progress: Progress = silent
-) -> ir.Model:
+def build(source: Source, data: RunData, config: Config, job: Job) -> Build:
+    return _Builder(source, data, config, job).build()
+
+
+def finished(recipe: Recipe, source: Source, config: Config, progress: Progress) -> ir.Model:
     """The model to write. A search judges its candidates without these last changes."""
+    _require_finite_ranges(recipe, source.path)
     model = recipe.build(progress, in_half=config.float_type == "fp16")
     settle_versions(model, source, config)
     return model
 
 
-def _saved_statistics(source: Source, path: Path) -> Statistics:
-    statistics = read_qcal(path)
+def needs_ranges(config: Config) -> bool:
+    return any(FORMATS[name].static for name in config.precisions)
+
+
+class _Builder:
+    def __init__(self, source: Source, data: RunData, config: Config, job: Job) -> None:
+        self._source = source
+        self._data = data
+        self._config = config
+        self._job = job
+        self._saved = _saved_statistics(source, config)
+        has_data = data.fitting is not None and not data.is_builtin
+        if needs_ranges(config) and not has_data and self._saved is None:
+            raise InputError(
+                f"{source.path}: static quantization needs ranges. Give samples with --data PATH, "
+                "saved statistics with --calibration FILE or filler with --random N, or use --mode "
+                "dynamic or --mode weights, which need no data."
+            )
+        folds = config.effective_mode != "weights" and "folding" not in config.without
+        self._model = prepare(source, OnnxRuntime(source.path).evaluate, folds, opsets_for(config))
+        self._first = data.to_look_at.first if data.to_look_at else None
+        self._criteria = first_look(source, self._model, self._first, config)
+        self._observe = Observe(source.path, config)
+
+    def build(self) -> Build:
+        config = self._config
+        # An exact format leaves nothing to search for, unless a gate may raise some layers.
+        tunable = FORMATS[config.precision].tunable or config.gates_accuracy
+        wants_search = config.effort != "fast" and tunable
+        if wants_search and self._data.fitting:
+            return self._searched()
+        built = self._calibrated()
+        if wants_search:
+            built.outcome = without_samples(built.outcome.recipe, config)
+        return built
+
+    def _calibrated(self) -> Build:
+        """Ranges alone, if the formats need any."""
+        config = self._config
+        data_split = self._data_split(kept_bytes=0)
+        batches = data_split.calibration_batches(self._batches("Calibrating"))
+        may_overflow = config.float_type == "fp16" and self._data.fitting is not None
+        observes = self._saved is None and (needs_ranges(config) or may_overflow)
+        tensors = self._saved.tensors if self._saved else {}
+        if observes:
+            tensors = self._observe(self._model, self._watched(), batches, by_channel=False)
+        deque(batches, maxlen=0)  # the split is known only once all have passed
+        outcome = Outcome(Recipe(Planner(self._model, tensors, config)))
+        return Build(outcome, self._model, self._criteria, data_split, self._saved, observes)
+
+    def _searched(self) -> Build:
+        config = self._config
+        model = self._model
+        fits = not self._data.is_builtin
+        calibration_began = time.monotonic()
+        data_split = self._data_split(kept_bytes=config.sample_limit * 1e6 * _KEPT_SHARE)
+        goal = Goal(config, config, self._criteria.task)
+        studied = study(
+            model,
+            self._watched(),
+            data_split.passing(self._batches("Reading")),
+            data_split,
+            saved=self._saved.tensors if self._saved else None,
+            observe=self._observe,
+            # The frontier's flags set --min-score, which must meet the judge that found its points.
+            judges_more=not fits or (goal.is_gate and config.min_score is None),
+            progress=self._job.progress,
+        )
+        deadline = self._deadline(calibration_began, data_split)
+        journal = Journal(
+            self._job.checkpoint,
+            lambda: search_identity(self._source, self._first or [], data_split, config),
+            config.resume,
+        )
+        planner = Planner(model, studied.tensors, config)
+        shared = shared_weights(planner.layers)
+        recipe = Recipe(planner, Rounder(studied.samples, shared, config.seed, store=journal))
+        outcome = Outcome(recipe, out_of_time=True)
+        if not deadline.passed:
+            runtime = runtime_of(config).simulator(self._source.path)
+            judged = [entry.batch for entry in studied.judged]
+            judge = Judge(model, judged, runtime, self._criteria, journal)
+            outcome = Search(config, goal, studied, judge, deadline, fits=fits).run(recipe)
+        return Build(
+            outcome,
+            model,
+            self._criteria,
+            data_split,
+            self._saved,
+            learned=fits,
+            restored=journal.restored,
+        )
+
+    def _deadline(self, calibration_began: float, data_split: DataSplit) -> Deadline:
+        """The check opens models as the start did, runs each batch twice and times some more."""
+        started = self._job.started
+        held_out = self._data.held_out
+        checked = (held_out.total or 0) if held_out else len(data_split.set_aside)
+        a_batch = (time.monotonic() - calibration_began) / max(data_split.calibrating, 1)
+        check = calibration_began - started + a_batch * (checked + _TIMED_BATCHES)
+        return Deadline(self._job.progress, started + (self._config.time_limit or math.inf) - check)
+
+    def _data_split(self, kept_bytes: float) -> DataSplit:
+        wanted = self._criteria.task.samples_wanted if self._data.sets_aside else 0
+        return DataSplit(wanted, kept_bytes)
+
+    def _batches(self, label: str) -> Iterable[Batch]:
+        fitting = self._data.fitting
+        return self._job.progress(fitting, label, fitting.total) if fitting else ()
+
+    def _watched(self) -> Collection[str]:
+        in_half = self._config.float_type == "fp16"  # then every tensor's range matters
+        every_operator = target_of(self._config).every_operator or in_half
+        return watched_tensors(self._model, find_layers(self._model), every_operator=every_operator)
+
+
+def _saved_statistics(source: Source, config: Config) -> Statistics | None:
+    if not config.calibration:
+        return None
+    statistics = read_qcal(Path(config.calibration))
     if statistics.fingerprint != fingerprint(source.model):
         raise InputError(
-            f"{path}: holds the statistics of another model, not of {source.path}. Run `quantcli "
-            "calibrate` on this one."
+            f"{config.calibration}: holds the statistics of another model, not of {source.path}. "
+            "Run `quantcli calibrate` on this one."
         )
     return statistics
 
 
-def _journal(path: Path | None, source: Source, data_split: DataSplit, config: Config) -> Journal:
-    def identity() -> str:
-        settings = {k: v for k, v in config.settings().items() if k not in _MAY_CHANGE}
-        digests = [entry.digest for entry in (*data_split.set_aside, *data_split.kept)]
-        parts = __version__, fingerprint(source.model), settings, digests, data_split.calibrating
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-    return Journal(path, identity, config.resume)
+def _require_finite_ranges(recipe: Recipe, path: Path) -> None:
+    """With no finite range nothing is quantized, and the float model would pass every gate."""
+    if any(choice.format is not FLOAT32 for choice in recipe.plan.layers.values()):
+        return
+    for name in (name_of(layer.input) for layer in recipe.planner.layers if layer.input):
+        tensor = recipe.planner.statistics.get(name)
+        if tensor and tensor.non_finite and not tensor.count:
+            raise InputError(
+                f"{path}: calibration saw only NaN or infinity in {name!r}, so no layer can be "
+                "quantized. Check the calibration data and its preprocessing."
+            )

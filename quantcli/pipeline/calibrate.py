@@ -1,9 +1,10 @@
 """Gather every tensor's statistics, and save them."""
 
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from quantcli.calibration.checkpoint import Checkpoint, checkpoint_path
+from quantcli.calibration.checkpoint import Checkpoint
 from quantcli.calibration.observe import feed_observer
 from quantcli.calibration.observer import Observer
 from quantcli.calibration.qcal import write_qcal
@@ -11,16 +12,25 @@ from quantcli.calibration.shard import Shard
 from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import named_channel_axes, watched_tensors
 from quantcli.config import Config
-from quantcli.data.stream import BatchStream, Data, open_batches
+from quantcli.data.stream import Data
 from quantcli.files import PathLike, check_outputs
+from quantcli.folders import atomic_folder, check_folder
 from quantcli.graph.edit import name_of
 from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.flow import around_convolutions
 from quantcli.graph.layers import find_layers
-from quantcli.graph.load import Source, load_model
+from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.graph.signature import Signature
+from quantcli.pipeline.gathering import add_graph, gathered_data
+from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
+from quantcli.pipeline.resuming import checkpoint_of
+from quantcli.pipeline.run_data import read_all_given
+from quantcli.pipeline.samples import SampleSet
+from quantcli.pipeline.subjects import open_subjects
+from quantcli.pipeline.subjects.data_paths import data_paths
+from quantcli.pipeline.subjects.subject import info_of
 from quantcli.progress import Progress, silent
 from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
 from quantcli.report.describe import describe_tensors, unseen_warnings
@@ -38,35 +48,82 @@ def calibrate(
     *,
     progress: Progress = silent,
 ) -> Report:
-    """Run every batch of `data`, write a .qcal file and its reports, and return the report."""
-    config, output = config or Config(), Path(output)
-    paths = report_paths(config, output, "calibrate")
-    saved = checkpoint_path(output)
-    source = load_model(model)
-    stream = open_batches(config.data if data is None else data, source.model, config, source.path)
-    check_outputs([output, saved, *paths], [*source.files, *stream.files])
-    report = calibrate_graph(source, stream, output, config, progress)
-    report["warnings"][:0] = stream.warnings
-    write_reports(report, paths)
-    saved.unlink(missing_ok=True)
+    """Run `data`, write a .qcal file or a folder of them and the reports, and return the report."""
+    config = config or Config()
+    output = Path(output)
+    reports = report_paths(config, output, "calibrate")
+    subjects = open_subjects(model, config, data_paths(config, data))
+    given = read_all_given(subjects, data, to_calibrate=True)
+    into_folder = subjects[0].name_of(subjects[0].sources[0]) is not None
+    checkpoints = {
+        graph: checkpoint_of(subject, graph, output, into_folder=into_folder)
+        for subject, _ in given
+        for graph in subject.graphs
+    }
+    inputs = list(run_inputs(subjects, [samples.stream for _, samples in given], config))
+
+    report = new_report("calibrate", config)
+    report["model"] = info_of(subjects)
+    report["output"] = str(output)
+    described = []
+    others = [*reports, *checkpoints.values()]
+    with _place(output, others, inputs, into_folder=into_folder) as place:
+        for subject, samples in given:
+            if len(subject.graphs) > 1:
+                samples = samples.stored()
+            parts = []
+            for graph in subject.graphs:
+                file = subject.statistics_file(place, graph)
+                feeds = subject.feeds(graph, samples)
+                parts.append(_calibrate(graph, feeds, file, checkpoints[graph], config, progress))
+                add_graph(report, parts[-1], subject.name_of(graph))
+            info = parts[0]["data"]
+            if not subject.feeds_are_samples:
+                info = data_info(samples.stream, len(samples.origins), 0, "none")
+                info["notes"] += [note for part in parts for note in part["data"]["notes"]]
+            info["notes"] += subject.notes()
+            described.append(info)
+            report["warnings"][:0] = samples.stream.warnings
+    if not into_folder:
+        report["model"]["fingerprint"] = parts[0]["model"]["fingerprint"]
+    report["data"] = gathered_data([subject for subject, _ in given], described)
+    write_reports(report, reports)
+    for path in checkpoints.values():
+        path.unlink(missing_ok=True)
     return report
 
 
-def calibrate_graph(
-    source: Source, stream: BatchStream, output: Path, config: Config, progress: Progress
+@contextmanager
+def _place(
+    output: Path, others: Sequence[Path], inputs: Sequence[Path], *, into_folder: bool
+) -> Iterator[Path]:
+    """The file to write, or a draft of the folder. `others` are written too."""
+    if not into_folder:
+        check_outputs([output, *others], inputs)
+        yield output
+        return
+    check_folder(output, inputs, others, holds="statistics")
+    check_outputs(others, inputs)
+    with atomic_folder(output, others) as draft:
+        yield draft
+
+
+def _calibrate(
+    source: Source, feeds: SampleSet, output: Path, saved: Path, config: Config, progress: Progress
 ) -> Report:
-    """Write the .qcal file. The caller removes its checkpoint, once nothing more can fail."""
-    saved, identity = checkpoint_path(output), fingerprint(source.model)
-    prepared = prepare(
-        source, OnnxRuntime(source.path).evaluate, fold="folding" not in config.without
-    )
+    """Write one graph's .qcal file. `saved` is its checkpoint."""
+    identity = fingerprint(source.model)
+    folds = "folding" not in config.without
+    prepared = prepare(source, OnnxRuntime(source.path).evaluate, fold=folds)
     layers = find_layers(prepared)
     names = watched_tensors(prepared, layers, every_operator=True)
-    observer, shard = Observer(named_channel_axes(layers), Signature(prepared)), Shard(config.shard)
+    observer = Observer(named_channel_axes(layers), Signature(prepared))
+    shard = Shard(config.shard)
     checkpoint = Checkpoint(saved, observer, identity, names)
 
-    batches = shard.take(progress(stream, "Calibrating", stream.total))
-    taken = resumed = checkpoint.restore(batches) if config.resume and saved.exists() else 0
+    batches = shard.take(progress(feeds, "Calibrating", feeds.total))
+    resumed = checkpoint.restore(batches) if config.resume and saved.exists() else 0
+    taken = resumed
     with closing(feed_observer(observer, prepared, names, batches, source.path, config)) as steps:
         for count in steps:
             taken += count
@@ -75,21 +132,19 @@ def calibrate_graph(
     tensors = observer.statistics()
     feature_maps = frozenset(tensors.keys() & map(name_of, around_convolutions(layers)))
     statistics = Statistics(
-        identity, tensors, tuple(shard.batches), stream.random, shard.shapes, feature_maps
+        identity, tensors, tuple(shard.batches), feeds.stream.random, shard.shapes, feature_maps
     )
     write_qcal(statistics, output)
 
     report = new_report("calibrate", config)
     report["model"] = {**model_info(source), "fingerprint": identity}
-    report["output"] = str(output)
-    report["data"] = data_info(stream, taken, 0, "none")
+    report["data"] = data_info(feeds.stream, taken, 0, "none")
     report["data"]["shapes"] = statistics_data_info(statistics)["shapes"]  # the shard's alone
-    if config.resume:
-        report["data"]["notes"].append(
-            f"Resumed after {resumed} batch(es)."
-            if resumed
-            else f"There is no {saved} to resume from, so every batch was run."
-        )
+    if resumed:
+        report["data"]["notes"].append(f"Resumed after {resumed} batch(es).")
+    elif config.resume:
+        note = f"There is no {saved} to resume from, so every batch was run."
+        report["data"]["notes"].append(note)
     report["tensors"] = describe_tensors(tensors, config, feature_maps)
     report["warnings"] += shard.warnings() or unseen_warnings(layers, tensors)
     return report

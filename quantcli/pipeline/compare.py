@@ -1,27 +1,35 @@
 """Judge one model against another, whoever made them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 
 from quantcli.arrays import Batch
 from quantcli.config import Config
-from quantcli.data.stream import Data, open_batches
-from quantcli.data.user_code import function_file
+from quantcli.data.stream import Data
 from quantcli.errors import InputError
-from quantcli.evaluation.check import Checker, checking_runtime
+from quantcli.evaluation.check import Check
 from quantcli.evaluation.layer_errors import layer_errors
-from quantcli.evaluation.measure import EvalSet, Peeked, criteria_of, open_labels
+from quantcli.evaluation.measure import open_labels
 from quantcli.files import PathLike, check_outputs
-from quantcli.graph.load import Source, load_model
+from quantcli.graph.load import Source
 from quantcli.graph.signature import input_ports, output_ports
+from quantcli.pipeline.checking import Checker, checking_runtime
+from quantcli.pipeline.gathering import add_graph, gathered_checks, gathered_data
+from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.pipeline.shapes import with_shapes_of
+from quantcli.pipeline.run_data import eval_set_of, read_all_given
+from quantcli.pipeline.samples import SampleSet
+from quantcli.pipeline.subjects import open_alike
+from quantcli.pipeline.subjects.data_paths import data_paths
+from quantcli.pipeline.subjects.subject import Subject, info_of
 from quantcli.progress import Progress, silent
-from quantcli.report.common import data_info, model_info, new_report
+from quantcli.report.common import data_info, new_report
 from quantcli.report.measured import add_measured, add_runtime
 from quantcli.report.text import exclude_flag
 from quantcli.report.write import report_paths, write_reports
-from quantcli.report_types import LayerError, LayerInfo, Report, Size, is_float_layer
+from quantcli.report_types import Report, Size, is_float_layer
+from quantcli.runtimes.target_runtime import TargetRuntime
 
 _SAMPLES_INSIDE = 2  # of each kept batch: every layer's output is in memory at once
 
@@ -37,60 +45,63 @@ def compare(
 ) -> Report:
     """Error, speed and size of `other` against `reference`. A missed gate clears "passed"."""
     config = config or Config()
-    paths = report_paths(config, None, "compare")
-    target_runtime = checking_runtime(config, config.provider)
-    first, second = load_model(reference), load_model(other)
-    require_same_inputs(first, second)
-    _require_same_outputs(first, second)
-    first = with_shapes_of(first, second)
-    data = (config.eval_data or config.data) if data is None else data
-    stream = open_batches(data, first.model, config, first.path)
-    check_outputs(paths, [*first.files, *second.files, *stream.files, *measuring_inputs(config)])
-
-    peeked, runtime = Peeked(stream), target_runtime.reference(first.path)
-    outputs = list(map(runtime.open(first.model).run, peeked.first))
-    criteria = criteria_of(first, peeked.first, outputs, config)
-    eval_set = EvalSet(
-        peeked.with_origins(),
-        stream.total,
-        open_labels(config),
-        stream.random,
-        stream.guessed,
-        first=peeked.first,
-    )
-    checker = Checker(first, None, criteria, target_runtime, config, progress)
-    checked = checker.measure(second, eval_set, second.path)
-    evaluation, size = checked.evaluation, Size(reference_bytes=first.bytes, bytes=second.bytes)
+    reports = report_paths(config, None, "compare")
+    runtime = checking_runtime(config, config.provider)
+    if data is None:
+        data = config.eval_data or config.data or None
+    paths = data_paths(replace(config, eval_data=()), data, judges=True)
+    subjects, others = open_alike([reference, other], config, paths)
+    given = {id(subject): samples for subject, samples in read_all_given(subjects, data)}
+    streams = [samples.stream for samples in given.values()]
+    check_outputs(reports, run_inputs([*subjects, *others], streams, config))
 
     report = new_report("compare", config)
-    report["model"], report["other"] = model_info(first), model_info(second)
-    report["data"] = data_info(stream, 0, evaluation.batches, "data")
-    report["warnings"] += [*stream.warnings, *evaluation.warnings, *checked.warnings]
-    add_measured(report, replace(evaluation.measured, size=size), config)
-    add_runtime(report, checked)
-    report["layers"] = checked.layers
+    report["model"] = info_of(subjects)
+    report["other"] = info_of(others)
+    checks = []
+    described = []
+    for subject, counterpart in zip(subjects, others, strict=True):
+        samples = given.get(id(subject))
+        check = _check(subject, counterpart, samples, runtime, progress)
+        checks.append(check)
+        stream = samples.stream if samples else None
+        described.append(data_info(stream, 0, check.evaluation.batches, "data"))
+        described[-1]["notes"] += subject.notes()
+        theirs = subject.with_sources(counterpart.sources)
+        try:
+            _trace(report, subject, theirs, check.evaluation.kept, runtime, progress)
+        except InputError as error:
+            report["warnings"].append(f"Error could not be traced to layers. {error}")
 
-    kept, runtime = evaluation.kept, target_runtime.simulator(second.path)
-    small = progress([_shortened(batch, first) for batch in kept], "Tracing error", len(kept))
-    try:
-        report["layer_errors"] = layer_errors(first, second, small, runtime)
-    except InputError as error:
-        report["warnings"].append(f"Error could not be traced to layers. {error}")
-    report["advice"] += _advice(report.get("layer_errors", []), report["layers"])
-    write_reports(report, paths, evaluation.shown)
+    check = gathered_checks(subjects, checks)
+    report["data"] = gathered_data(subjects, described)
+    data_warnings = [text for stream in streams for text in stream.warnings]
+    report["warnings"][:0] = [*data_warnings, *check.evaluation.warnings, *check.warnings]
+    add_measured(report, check.evaluation.measured, config)
+    add_runtime(report, check)
+    report["layers"] = check.layers
+    report["advice"] += _advice(report)
+    write_reports(report, reports, check.evaluation.shown)
     return report
 
 
-def require_same_inputs(first: Source, second: Source) -> None:
-    wanted, found = (
-        sorted(f"{port.name} ({port.dtype})" for port in input_ports(source.model))
-        for source in (first, second)
-    )
-    if wanted != found:
-        raise InputError(
-            f"{second.path}: takes {', '.join(found)}, but {first.path} takes {', '.join(wanted)}. "
-            "Give models with the same inputs."
-        )
+def _check(
+    subject: Subject,
+    other: Subject,
+    samples: SampleSet | None,
+    runtime: TargetRuntime,
+    progress: Progress,
+) -> Check:
+    if subject.feeds_are_samples:
+        _require_same_outputs(subject.sources[0], other.sources[0])
+    eval_set = None
+    if samples:
+        eval_set = replace(eval_set_of(samples), labels=open_labels(subject.config))
+    criteria = subject.criteria(samples.first if samples else [])
+    check = Checker(subject, criteria, runtime, progress).check(other.sources, eval_set)
+    size = Size(reference_bytes=subject.bytes, bytes=other.bytes)
+    check.evaluation.measured = replace(check.evaluation.measured, size=size)
+    return check
 
 
 def _require_same_outputs(first: Source, second: Source) -> None:
@@ -103,6 +114,30 @@ def _require_same_outputs(first: Source, second: Source) -> None:
             )
 
 
+def _trace(
+    report: Report,
+    subject: Subject,
+    other: Subject,
+    samples: Sequence[Batch],
+    runtime: TargetRuntime,
+    progress: Progress,
+) -> None:
+    """Add where error enters each graph. Both are given the float model's feeds."""
+    if not samples:
+        return
+    open_float = cache(subject.open_float)
+    for run in subject.runs(samples, open_float):
+        ours = subject.traceable(run.source, run.phase)
+        theirs = other.traceable(other.source_of(run.phase), run.phase)
+        if ours is None or theirs is None:
+            continue
+        feeds = [_shortened(feed, ours) for feed in run.feeds]
+        batches = progress(feeds, "Tracing error", len(feeds))
+        part = new_report("compare", subject.config)
+        part["layer_errors"] = layer_errors(ours, theirs, batches, runtime.simulator(theirs.path))
+        add_graph(report, part, other.name_of(theirs))
+
+
 def _shortened(batch: Batch, source: Source) -> Batch:
     """The first samples of a batch, if every input has the same free batch axis."""
     ports = input_ports(source.model)
@@ -112,19 +147,12 @@ def _shortened(batch: Batch, source: Source) -> Batch:
     return {name: array[:_SAMPLES_INSIDE] for name, array in batch.items()}
 
 
-def _advice(errors: list[LayerError], layers: list[LayerInfo]) -> list[str]:
-    quantized = {layer["name"] for layer in layers if not is_float_layer(layer)}
-    worst = next((row for row in errors if row["name"] in quantized), None)
-    if worst is None:
-        return []
-    return [
-        f"Of the quantized layers, {worst['name']} adds the most error to its own result, which "
-        f"the outputs may or may not feel. To try it in float, quantize with "
-        f"{exclude_flag(worst['name'])}"
-    ]
-
-
-def measuring_inputs(config: Config) -> list[Path]:
-    """Files that a run reads, and so must not write."""
-    metric = [function_file(config.metric)] if config.metric else []
-    return metric + ([Path(config.labels)] if config.labels else [])
+def _advice(report: Report) -> Iterator[str]:
+    quantized = {layer["name"] for layer in report["layers"] if not is_float_layer(layer)}
+    errors = report.get("layer_errors", [])
+    if worst := next((row for row in errors if row["name"] in quantized), None):
+        yield (
+            f"Of the quantized layers, {worst['name']} adds the most error to its own result, "
+            "which the outputs may or may not feel. To try it in float, quantize with "
+            f"{exclude_flag(worst['name'])}"
+        )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +11,16 @@ import onnxruntime as ort
 
 from quantcli import __version__
 from quantcli.config import Config
+from quantcli.data.stream import open_batches
 from quantcli.errors import InputError
-from quantcli.evaluation.measure import Peeked
 from quantcli.files import PathLike
+from quantcli.folders import file_digest
 from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
-from quantcli.pipeline.build import build, finished
-from quantcli.pipeline.quantize import input_files, open_data
+from quantcli.pipeline.fitting import Schedule, fit
+from quantcli.pipeline.inputs import named_inputs
+from quantcli.pipeline.run_data import RunData, read_given
+from quantcli.pipeline.subjects.one_graph import OneGraph
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.custom_ops import current_libraries, custom_ops, register
 from quantcli.runtimes.ort.options import session_options
@@ -35,7 +39,8 @@ def load(
     A config that names no mode, weight type, data or statistics loads the model unchanged. In the
     `cache` folder the converted model is kept for the next load.
     """
-    config, path = config or Config(), Path(path)
+    config = config or Config()
+    path = Path(path)
     options = session_options(config.threads) if options is None else options
     with custom_ops(config.custom_ops):
         register(current_libraries(), options)
@@ -43,13 +48,7 @@ def load(
     def start(model: ir.Model | Path) -> ort.InferenceSession:
         return open_runtime(model, str(path), options, config.provider)
 
-    if not (
-        config.mode
-        or config.weights
-        or config.calibration
-        or config.names_data
-        or config.only_converts
-    ):
+    if not _asks_for_conversion(config):
         if config.rules or config.include or config.exclude:
             raise InputError(
                 f"{path}: the config chooses layers but no format. Set `weights` or `mode`."
@@ -68,21 +67,31 @@ def load(
     return start(cached)
 
 
+def _asks_for_conversion(config: Config) -> bool:
+    return bool(
+        config.mode
+        or config.weights
+        or config.calibration
+        or config.names_data
+        or config.only_converts
+    )
+
+
 @serial_blas()
 def _convert(path: Path, config: Config) -> ir.Model:
-    source = load_model(path)
+    """As `quantize` does it, with nothing set aside for a verdict."""
+    subject = OneGraph(path, (load_model(path),), config)
     with custom_ops(config.custom_ops):
-        stream = open_data(source, None, config)
-        built = build(source, Peeked(stream) if stream else None, config)
-        return finished(built.outcome.recipe, source, config)
+        data = RunData(read_given(subject, None))
+        fitted = fit(subject, data, Schedule([subject], started=time.monotonic()))
+    return fitted.graphs[0].model
 
 
 def _key(path: Path, config: Config) -> str:
     """By content, so that a model replaced under the same name is never taken for the old one."""
-    stream = open_data(load_model(path), None, config) if config.names_data else None
-    files = input_files(model_files(path), [stream] if stream else [], config)
-    digest = hashlib.sha256(json.dumps([__version__, config.settings()], sort_keys=True).encode())
-    for file in filter(Path.is_file, files):
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()[:32]
+    files = [*model_files(path), *named_inputs(config)]
+    if config.names_data:
+        files += open_batches(config.data, load_model(path).model, config, path).files
+    digests = [file_digest(file) for file in files if file.is_file()]
+    parts = [__version__, config.settings(), digests]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

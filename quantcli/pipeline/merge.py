@@ -25,7 +25,9 @@ class _Part(NamedTuple):
 
 def merge(files: Iterable[PathLike], output: PathLike, config: Config | None = None) -> Report:
     """Write the sum of `files` as a .qcal file with its reports, and return the report."""
-    config, output, sources = config or Config(), Path(output), [Path(file) for file in files]
+    config = config or Config()
+    output = Path(output)
+    sources = [Path(file) for file in files]
     paths = report_paths(config, output, "merge")
     check_outputs([output, *paths], sources)
     parts = [_Part(path, read_qcal(path)) for path in sources]
@@ -56,7 +58,8 @@ def _check_pair(first: _Part, second: _Part) -> None:
             f"{second.path}: holds the statistics of another model than {first.path} does. "
             "Calibrate every shard on the same model."
         )
-    ours, theirs = first.statistics.batches, second.statistics.batches
+    ours = first.statistics.batches
+    theirs = second.statistics.batches
     # Shards of one run never share a number, so a batch in two of them is the data's own repeat.
     if {number for number, _ in ours}.isdisjoint(number for number, _ in theirs):
         return

@@ -1,44 +1,43 @@
 """Calibrate, quantize, check and report."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from quantcli.calibration.checkpoint import checkpoint_path
 from quantcli.config import Config
-from quantcli.data.builtin_sentences import builtin_batches
-from quantcli.data.conform import listed
-from quantcli.data.stream import BatchStream, Data, open_batches
-from quantcli.errors import InputError
-from quantcli.evaluation.check import Checker, checking_runtime
+from quantcli.data.stream import Data
+from quantcli.errors import InputError, UnknownOperatorError
+from quantcli.evaluation.check import Check
 from quantcli.evaluation.gates import Measured, check_gates
-from quantcli.evaluation.measure import EvalSet, Peeked, open_labels
-from quantcli.evaluation.views import ShownSample
-from quantcli.files import PathLike, check_outputs
-from quantcli.graph.edit import name_of
-from quantcli.graph.load import Source, load_model
-from quantcli.graph.prepare.defaults import frozen_inputs
-from quantcli.graph.save import save_model
-from quantcli.graph.storage import scratch_folder
-from quantcli.numerics.formats import FLOAT32
-from quantcli.pipeline.build import Build, build, finished
-from quantcli.pipeline.compare import measuring_inputs
+from quantcli.evaluation.measure import Evaluation
+from quantcli.evaluation.structure import float_bytes
+from quantcli.evaluation.verdict import unmeasured
+from quantcli.files import PathLike, check_outputs, is_folder
+from quantcli.folders import check_folder
+from quantcli.pipeline.checking import Checker, checking_runtime
+from quantcli.pipeline.drafts import Draft, file_draft, folder_draft
 from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
+from quantcli.pipeline.fitting import Fitted, Schedule, fit
+from quantcli.pipeline.folder_files import FolderFiles, sort_files
+from quantcli.pipeline.inputs import private_inputs, run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.pipeline.shapes import with_shapes
+from quantcli.pipeline.quantize_report import Result, quantize_report
+from quantcli.pipeline.resuming import checkpoint_of
+from quantcli.pipeline.run_data import open_run_data, verdict_set
+from quantcli.pipeline.shapes import with_asked_shapes
+from quantcli.pipeline.subjects import open_subjects
+from quantcli.pipeline.subjects.data_paths import data_paths
+from quantcli.pipeline.subjects.subject import Subject
 from quantcli.planning.targets import target_of
 from quantcli.progress import Progress, silent
-from quantcli.report.common import data_info, model_info, new_report, statistics_data_info
-from quantcli.report.describe import gap_warnings
-from quantcli.report.quantization import add_check, add_plan
 from quantcli.report.write import report_paths, write_reports
-from quantcli.report_types import DataInfo, EvaluationSource, Report
+from quantcli.report_types import Report, Size
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.session import require_provider
-from quantcli.search.recipe import Recipe
-
-_LATE = 1.25  # times --time-limit
+from quantcli.runtimes.target_runtime import TargetRuntime
 
 
 @serial_blas()
@@ -52,186 +51,115 @@ def quantize(
     eval_data: Data | None = None,
     progress: Progress = silent,
 ) -> Report:
-    """Write a quantized model and its reports, and return the report.
+    """Write a quantized model, or a folder like the one given, and its reports. Return the report.
 
     A missed gate clears the report's "passed", and the model is then not written.
     """
-    config, output = config or Config(), Path(output)
-    paths = report_paths(config, output, "quantize")
-    report, shown = quantize_graph(
-        model, data, output, paths, checkpoint_path(output), config, eval_data, progress
-    )
-    write_reports(report, paths, shown)
+    started = time.monotonic()
+    config = config or Config()
+    output = Path(output)
+    into_folder = is_folder(model)
+    reports = report_paths(config, output, "quantize", is_folder=into_folder)
+    require_provider(config.provider)
+    runtime = checking_runtime(config)
+
+    subjects = _open(model, data, eval_data, config)
+    run_data = [open_run_data(subject, data, eval_data) for subject in subjects]
+    streams = [stream for own in run_data for stream in own.streams]
+    if all(own.is_builtin or not own.streams for own in run_data):
+        # A gate that needs data fails now, and not after the work.
+        check_gates(replace(config, min_speedup=None, max_size=None), Measured())
+
+    checkpoint = partial(checkpoint_of, output=output, into_folder=into_folder)
+    checkpoints = [checkpoint(subject, graph) for subject in subjects for graph in subject.graphs]
+    inputs = list(run_inputs(subjects, streams, config))
+    files = None
+    if into_folder:
+        graphs = [file for subject in subjects for file in subject.files]
+        files = sort_files(Path(model), graphs, list(private_inputs(data, streams, config)))
+    drafting = _drafting(output, files, [*reports, *checkpoints], inputs)
+
+    schedule = Schedule(subjects, started, progress, checkpoint)
+    with drafting as draft:
+        results = [
+            _checked(subject, fit(subject, own, schedule), draft, runtime, progress)
+            for subject, own in zip(subjects, run_data, strict=True)
+        ]
+        report, shown = quantize_report(results, config, started)
+        draft.is_wanted = report["passed"] or config.keep_failed
+    report["output"] = str(output) if draft.is_wanted else None
+    if files:
+        report["data"]["notes"] += files.notes()
+    write_reports(report, reports, shown)
+    for path in checkpoints:
+        path.unlink(missing_ok=True)
     return report
 
 
-def quantize_graph(
-    model: PathLike,
-    data: Data | None,
-    output: Path,
-    paths: list[Path],
-    checkpoint: Path,
-    config: Config,
-    eval_data: Data | None,
-    progress: Progress,
-) -> tuple[Report, Sequence[ShownSample]]:
-    """Write the model. The reports, at `paths`, are left to the caller."""
-    started = time.monotonic()
-    require_provider(config.provider)
-    target_runtime = checking_runtime(config)
-    source = load_model(model)
+def _open(
+    model: PathLike, data: Data | None, eval_data: Data | None, config: Config
+) -> list[Subject]:
     has_data = data is not None or bool(config.data or config.loader)
-    source, config = with_shapes(source, config, has_data or target_of(config).needs_static_shapes)
-    stream, evaluation = open_data(source, data, config), _open_eval_data(source, eval_data, config)
-    streams = [opened for opened in (stream, evaluation) if opened]
-    check_outputs([output, checkpoint, *paths], input_files(source.files, streams, config))
-    probes = None
-    if not streams:
-        # A gate that needs data fails now, and not after the work.
-        check_gates(replace(config, min_speedup=None, max_size=None), Measured())
-        probes = None if config.calibration else builtin_batches(source.model, config, source.path)
-    fitting, held_out = (Peeked(s) if s else None for s in (stream or probes, evaluation))
+    fixes = has_data or target_of(config).needs_static_shapes
+    paths = data_paths(config, data, eval_data, judges=True)
+    subjects = with_asked_shapes(open_subjects(model, config, paths), fixes=fixes)
+    for subject in subjects:
+        subject.require_runnable()
+    return subjects
 
-    built = build(
-        source,
-        fitting,
-        config,
+
+def _drafting(
+    output: Path, files: FolderFiles | None, others: Sequence[Path], inputs: Sequence[Path]
+) -> AbstractContextManager[Draft]:
+    """It refuses an output, or one of the `others` that are written, that must not be."""
+    if files is None:
+        check_outputs([output, *others], inputs)
+        return file_draft(output)
+    if output.suffix == ".onnx":
+        raise InputError(
+            f"{output}: a folder is quantized into a folder. Name one, or give the .onnx file in "
+            f"{files.root} as the model."
+        )
+    check_folder(output, inputs, others, holds="a model")
+    check_outputs([*(output / name for name in files.copied), *others], inputs)
+    return folder_draft(output, files, others)
+
+
+def _checked(
+    subject: Subject, fitted: Fitted, draft: Draft, runtime: TargetRuntime, progress: Progress
+) -> Result:
+    """Write the graphs, and judge them as they were written."""
+    written = {
+        source: draft.save(source, model)
+        for graph in fitted.graphs
+        for source, model in subject.parted(graph.source, graph.model)
+    }
+    originals = {new: old for old, new in written.items()}
+    checker = Checker(
+        subject,
+        fitted.criteria,
+        runtime,
         progress,
-        held_out,
-        held_out is None,
-        bool(probes),
-        checkpoint,
-        started,
+        label=lambda source: f"{originals[source].path}, once quantized",
+        prepared={
+            graph.source.path: graph.built.prepared
+            for graph in fitted.graphs
+            if graph.source in written and graph.source.bytes <= MOST_BYTES_TO_OPEN_TWICE
+        },
     )
-    require_finite_ranges(built.outcome.recipe, source.path)
-    quantized = finished(built.outcome.recipe, source, config, progress)
-    eval_set, origin = _eval_set(built, fitting, held_out, bool(probes), config)
-    prepared = built.prepared if source.bytes <= MOST_BYTES_TO_OPEN_TWICE else None
-    checker = Checker(source, prepared, built.criteria, target_runtime, config, progress)
-    with scratch_folder() as folder:
-        save_model(quantized, folder / output.name)
-        checked = checker.check(folder / output.name, eval_set)
-
-    report = new_report("quantize", config)
-    report["model"] = model_info(source)
-    batches = checked.evaluation.batches
-    report["data"] = _describe_data(built, stream or probes, evaluation, batches, origin)
-    report["warnings"] += [text for opened in streams for text in opened.warnings]
-    report["warnings"] += gap_warnings(built.saved) if built.saved else []
-    add_plan(report, built.outcome, checked, config)
-    add_check(report, built.outcome, checked, config)
-    report["warnings"] += lateness(started, config)
-    if frozen := frozen_inputs(source.model):
-        report["warnings"].append(
-            f"The input(s) {listed(map(repr, frozen))} had default values, and are now constants."
-        )
-    if built.restored:
-        report["data"]["notes"].append(f"Resumed with {built.restored} saved result(s).")
-    elif config.resume:
-        report["data"]["notes"].append("No checkpoint was found, so the search began anew.")
-    wanted = report["passed"] or config.keep_failed
-    report["output"] = str(output) if wanted else None
-    if wanted:
-        save_model(quantized, output, keep=source.files)
-    checkpoint.unlink(missing_ok=True)
-    return report, checked.evaluation.shown
-
-
-def lateness(started: float, config: Config) -> Iterator[str]:
-    if config.time_limit and (spent := time.monotonic() - started) > _LATE * config.time_limit:
-        yield (
-            f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because calibration "
-            "and the check alone need that long. Give less, with --limit or a smaller --eval-data."
-        )
-
-
-def open_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:
-    if data is None and not config.names_data:
-        return None
-    return open_batches(config.data if data is None else data, source.model, config, source.path)
-
-
-def input_files(
-    model_files: Iterable[Path], streams: list[BatchStream], config: Config
-) -> list[Path]:
-    files = [*model_files, *measuring_inputs(config)]
-    files += [Path(config.calibration)] if config.calibration else []
-    return files + [file for stream in streams for file in stream.files]
-
-
-def _open_eval_data(source: Source, data: Data | None, config: Config) -> BatchStream | None:
-    if data is not None or config.eval_data:
-        whole = replace(config, limit=None, random=None)
-        return open_batches(
-            config.eval_data if data is None else data, source.model, whole, source.path
-        )
-    if config.labels:
-        raise InputError(f"--labels {config.labels}: labels belong to --eval-data. Give that too.")
-    return None
-
-
-def require_finite_ranges(recipe: Recipe, path: Path) -> None:
-    """With no finite range nothing is quantized, and the float model would pass every gate."""
-    if any(choice.format is not FLOAT32 for choice in recipe.plan.layers.values()):
-        return
-    for name in (name_of(layer.input) for layer in recipe.planner.layers if layer.input):
-        tensor = recipe.planner.statistics.get(name)
-        if tensor and tensor.non_finite and not tensor.count:
-            raise InputError(
-                f"{path}: calibration saw only NaN or infinity in {name!r}, so no layer can be "
-                "quantized. Check the calibration data and its preprocessing."
-            )
-
-
-def _eval_set(
-    built: Build, fitting: Peeked | None, held_out: Peeked | None, probes: bool, config: Config
-) -> tuple[EvalSet | None, EvaluationSource]:
-    if held_out is not None:
-        stream, labels = held_out.stream, open_labels(replace(config, limit=None))
-        return EvalSet(
-            held_out.with_origins(),
-            stream.total,
-            labels,
-            guessed=stream.guessed,
-            first=held_out.first,
-        ), "eval-data"
-    entries = built.data_split.set_aside or built.data_split.kept
-    if fitting is None or not entries:
-        return None, "none"
-    origin: EvaluationSource = "calibration" if built.learned else "data"
-    origin = "set-aside" if built.data_split.set_aside else origin
-    doubts = ["no data was given, so built-in sentences stood in for it"] * probes
-    doubts += ["the same batches calibrated it"] * (origin == "calibration")
-    batches = ((entry.batch.load(), fitting.origins[entry.number]) for entry in entries)
-    stream = fitting.stream
-    return EvalSet(
-        batches, len(entries), None, stream.random, stream.guessed, doubts, fitting.first
-    ), origin
-
-
-def _describe_data(
-    built: Build,
-    stream: BatchStream | None,
-    evaluation: BatchStream | None,
-    evaluated: int,
-    origin: EvaluationSource,
-) -> DataInfo:
-    info = data_info(
-        stream or evaluation,
-        built.data_split.calibrating if built.learned else 0,
-        evaluated,
-        origin,
+    eval_set, evaluation_source = verdict_set(
+        fitted.data, fitted.data_split, subject.config, learned=fitted.learned
     )
-    if stream and evaluation:
-        info["skipped"] += evaluation.skipped
-    if built.saved:
-        saved = statistics_data_info(built.saved)
-        info["calibration_batches"], info["shapes"] = saved["calibration_batches"], saved["shapes"]
-        info["random"] |= saved["random"]
-        digests = {digest for _, digest in built.saved.batches}
-        if origin == "set-aside" and any(x.digest in digests for x in built.data_split.set_aside):
-            info["notes"].append(
-                "The verdict's batches also set ranges in the --calibration file. For a verdict "
-                "on unseen data, give --eval-data."
-            )
-    return info
+    try:
+        check = checker.check(list(originals), eval_set)
+    except UnknownOperatorError as error:
+        verdict = unmeasured(fitted.criteria.task, "the model could not be run")
+        check = Check(Evaluation(Measured(*verdict)), {}, [], [str(error)])
+    size = Size(
+        reference_bytes=subject.bytes,
+        bytes=sum(source.bytes for source in originals),
+        float_bytes=sum(float_bytes(source.model) for source in originals),
+    )
+    check.evaluation.measured = replace(check.evaluation.measured, size=size)
+    written_bytes = {source.path: new.bytes for source, new in written.items()}
+    return Result(subject, fitted, check, evaluation_source, written_bytes)

@@ -1,14 +1,16 @@
 """Give a model the dimensions that --shape asks for, once it has shown that it runs with them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
+from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.config.values import parse_shape
+from quantcli.data.conform import listed
 from quantcli.data.synthetic import random_batches
 from quantcli.errors import InputError, first_line
 from quantcli.graph.dimensions import Shape, set_input_shapes
@@ -16,29 +18,44 @@ from quantcli.graph.edit import name_of
 from quantcli.graph.load import Source
 from quantcli.graph.operators import Trait, has
 from quantcli.graph.signature import Port, input_ports
+from quantcli.pipeline.subjects.subject import Subject
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.options import unoptimized
 
+_Span: TypeAlias = tuple[int, int]  # an axis's least and greatest size
 
-def with_shapes(source: Source, config: Config, fixes: bool) -> tuple[Source, Config]:
-    """One size fixes a dimension, and a range frees it. The config suits the new model.
+
+class _Trial(NamedTuple):
+    batch: Batch
+    outputs: Mapping[str, Any]
+
+
+def with_asked_shapes(subjects: Sequence[Subject], *, fixes: bool) -> list[Subject]:
+    """One size fixes a dimension, and a range frees it. Each subject's config suits its new shapes.
 
     Unless it `fixes`, a free dimension stays free, and its size is only that of random inputs.
     """
-    ports = input_ports(source.model)
-    if not config.shape or any(port.sequence for port in ports):
-        return source, config
-    asked = _asked(ports, config.shape)
-    shapes = {p.name: _new_shape(p, asked[p.name], fixes) for p in ports if p.name in asked}
-    if all(port.shape == shapes.get(port.name, port.shape) for port in ports):
-        return source, config
-    model = source.model.clone()
-    set_input_shapes(model, shapes)
-    # A symbol that has become a number can no longer be asked for.
-    gone = _symbols(ports) - _symbols(input_ports(model))
-    config = replace(config, shape={k: v for k, v in config.shape.items() if k not in gone})
-    _settle_outputs(source, model, config)
-    return replace(source, model=model), config
+    sources = [source for subject in subjects for source in subject.sources]
+    if len(sources) == 1:
+        source, config = _with_shapes(sources[0], subjects[0].config, fixes=fixes)
+        return [replace(subjects[0], sources=(source,), config=config)]
+    known = set().union(*map(_names, sources))
+    if unknown := [name for name in subjects[0].config.shape if name not in known]:
+        raise InputError(
+            f"--shape {unknown[0]}: no graph has such an input or dimension. They have "
+            f"{listed(sorted(known))}."
+        )
+    return [_with_own_shapes(subject, fixes=fixes) for subject in subjects]
+
+
+def for_inputs_of(source: Source, config: Config) -> Config:
+    """Without the shapes and ranges that are meant for other graphs."""
+    names = _names(source)
+    return replace(
+        config,
+        shape={name: text for name, text in config.shape.items() if name in names},
+        range={name: span for name, span in config.range.items() if name in names},
+    )
 
 
 def with_shapes_of(source: Source, other: Source) -> Source:
@@ -46,12 +63,14 @@ def with_shapes_of(source: Source, other: Source) -> Source:
     theirs = {port.name: port.shape or () for port in input_ports(other.model)}
     shapes: dict[str, Shape] = {}
     for port in input_ports(source.model):
-        if port.shape and len(port.shape) == len(theirs[port.name]):
-            pairs = zip(port.shape, theirs[port.name], strict=True)
-            shape = tuple(
-                b if isinstance(b, int) and not isinstance(a, int) else a for a, b in pairs
-            )
-            shapes |= {port.name: shape} if shape != port.shape else {}
+        if not port.shape or len(port.shape) != len(theirs.get(port.name, ())):
+            continue
+        shape = tuple(
+            fixed if isinstance(fixed, int) and not isinstance(size, int) else size
+            for size, fixed in zip(port.shape, theirs[port.name], strict=True)
+        )
+        if shape != port.shape:
+            shapes[port.name] = shape
     if not shapes:
         return source
     model = source.model.clone()
@@ -59,29 +78,66 @@ def with_shapes_of(source: Source, other: Source) -> Source:
     return replace(source, model=model)
 
 
+def _with_own_shapes(subject: Subject, *, fixes: bool) -> Subject:
+    """An input of the graph that takes the samples is meant, if another has one of its name."""
+    first, *later = subject.sources
+    taken = {port.name for port in input_ports(first.model)}
+    rest = {name: text for name, text in subject.config.shape.items() if name not in taken}
+    first, config = _with_shapes(first, for_inputs_of(first, subject.config), fixes=fixes)
+    sources = [first]
+    for source in later:
+        own = for_inputs_of(source, replace(subject.config, shape=rest))
+        sources.append(_with_shapes(source, own, fixes=fixes)[0])
+    return replace(subject, sources=tuple(sources), config=config)
+
+
+def _with_shapes(source: Source, config: Config, *, fixes: bool) -> tuple[Source, Config]:
+    ports = input_ports(source.model)
+    if not config.shape or any(port.sequence for port in ports):
+        return source, config
+    asked = _asked(ports, config.shape)
+    shapes = {p.name: _new_shape(p, asked[p.name], fixes=fixes) for p in ports if p.name in asked}
+    if all(port.shape == shapes.get(port.name, port.shape) for port in ports):
+        return source, config
+    model = source.model.clone()
+    set_input_shapes(model, shapes)
+    # A symbol that has become a number can no longer be asked for.
+    gone = _symbols(ports) - _symbols(input_ports(model))
+    flags = " ".join(f"--shape {name}={text}" for name, text in config.shape.items())
+    config = replace(config, shape={k: v for k, v in config.shape.items() if k not in gone})
+    trials = _try_both_ends(source, model, config, flags)
+    _declare_outputs(source, model, trials)
+    _require_whole_batches(source, trials, flags)
+    return replace(source, model=model), config
+
+
+def _names(source: Source) -> set[str]:
+    ports = input_ports(source.model)
+    return {port.name for port in ports} | _symbols(ports)
+
+
 def _symbols(ports: list[Port]) -> set[str]:
     return {size for port in ports for size in port.shape or () if isinstance(size, str)}
 
 
-def _asked(ports: list[Port], texts: Mapping[str, str]) -> dict[str, list[tuple[int, int] | None]]:
+def _asked(ports: list[Port], texts: Mapping[str, str]) -> dict[str, list[_Span | None]]:
     """Each axis's range, by its input's name or by a symbol that it shares with another."""
     parsed = {name: parse_shape(name, text) for name, text in texts.items()}
     symbols = {name: parsed[name][0] for name in _symbols(ports) if len(parsed.get(name, ())) == 1}
     for port in ports:
-        given = zip(port.shape or (), parsed.get(port.name, ()), strict=False)
-        symbols |= {
-            s: span for s, span in given if isinstance(s, str) and s.isidentifier() and s != "None"
-        }
-    return {
-        port.name: [*parsed[port.name]]
-        if port.name in parsed
-        else [symbols.get(str(size)) for size in port.shape or ()]
-        for port in ports
-        if port.name in parsed or port.shape is not None
-    }
+        for size, span in zip(port.shape or (), parsed.get(port.name, ()), strict=False):
+            if isinstance(size, str) and size.isidentifier() and size != "None":
+                symbols[size] = span
+    asked: dict[str, list[_Span | None]] = {}
+    for port in ports:
+        if port.name in parsed:
+            asked[port.name] = list(parsed[port.name])
+        elif port.shape is not None:
+            asked[port.name] = [symbols.get(str(size)) for size in port.shape]
+    return asked
 
 
-def _new_shape(port: Port, asked: list[tuple[int, int] | None], fixes: bool) -> Shape:
+def _new_shape(port: Port, asked: list[_Span | None], *, fixes: bool) -> Shape:
     before = port.shape if port.shape is not None else (None,) * len(asked)
     if len(before) != len(asked):
         raise InputError(
@@ -90,66 +146,72 @@ def _new_shape(port: Port, asked: list[tuple[int, int] | None], fixes: bool) -> 
         )
     shape = list(before)
     for axis, span in enumerate(asked):
-        if span and span[0] == span[1] and (fixes or isinstance(before[axis], int)):
-            shape[axis] = span[0]
-        elif span and isinstance(before[axis], int):
-            shape[axis] = f"from_{span[0]}_to_{span[1]}" if axis else "batch"
+        if span is None:
+            continue
+        least, most = span
+        was_fixed = isinstance(before[axis], int)
+        if least == most and (fixes or was_fixed):
+            shape[axis] = least
+        elif was_fixed:
+            shape[axis] = f"from_{least}_to_{most}" if axis else "batch"
     return tuple(shape)
 
 
-def _settle_outputs(source: Source, model: ir.Model, config: Config) -> None:
-    """Run it at both ends of every range, and declare the sizes that its outputs then have."""
-    flags = " ".join(f"--shape {name}={text}" for name, text in config.shape.items()) or "--shape"
-    runs: list[tuple[Mapping[str, Any], Mapping[str, Any]]] = []
-    ends = [
-        {name: _end(name, text, side) for name, text in config.shape.items()} for side in (0, 1)
-    ]
-    batches = [next(random_batches(model, 1, replace(config, shape=end))) for end in ends]
+def _try_both_ends(source: Source, model: ir.Model, config: Config, flags: str) -> list[_Trial]:
+    """Run it with the least sizes of every range, and with the greatest."""
+    batches = []
+    for side in (0, 1):
+        sizes = {
+            name: "x".join(str(span[side]) for span in parse_shape(name, text))
+            for name, text in config.shape.items()
+        }
+        batches.append(next(random_batches(model, 1, replace(config, shape=sizes))))
     try:
         session = OnnxRuntime(source.path, threads=config.threads).adjusted(unoptimized).open(model)
-        runs = [(batch, session.run(batch)) for batch in batches]
+        return [_Trial(batch, session.run(batch)) for batch in batches]
     except InputError as error:
         raise InputError(
             f"{source.path}: does not run with {flags}. Give sizes that it takes, or export it "
             f"with dynamic axes. ONNX Runtime says: {first_line(error.__cause__ or error)}"
         ) from error
+
+
+def _declare_outputs(source: Source, model: ir.Model, trials: Sequence[_Trial]) -> None:
+    """Give the outputs the sizes that the trials showed."""
     symbols = {
-        tuple(batch[port.name].shape[axis] for batch, _ in runs): size
+        tuple(trial.batch[port.name].shape[axis] for trial in trials): size
         for port in input_ports(model)
         for axis, size in enumerate(port.shape or ())
         if isinstance(size, str)
     }
-    is_static = not symbols and not any(
-        has(n, Trait.SIZED_BY_VALUES) for n in model.graph.all_nodes()
-    )
+    sized_by_values = any(has(node, Trait.SIZED_BY_VALUES) for node in model.graph.all_nodes())
+    is_static = not symbols and not sized_by_values
+
+    def declared(before: int | ir.SymbolicDim, sizes: tuple[int, ...]) -> Any:
+        was_fixed = isinstance(before, int)
+        if len(set(sizes)) == 1 and (is_static or was_fixed):
+            return sizes[0]
+        return symbols.get(sizes) or (None if was_fixed else before)
+
     for port, old in zip(model.graph.outputs, source.model.graph.outputs, strict=True):
-        shapes = [getattr(outputs[name_of(port)], "shape", None) for _, outputs in runs]
+        shapes = [getattr(trial.outputs[name_of(port)], "shape", None) for trial in trials]
         if None in shapes or old.shape is None or len(old.shape) != len(shapes[0] or ()):
             continue
-        port.shape = ir.Shape(
-            sizes[0]
-            if len(set(sizes)) == 1 and (is_static or isinstance(before, int))
-            else symbols.get(sizes) or (None if isinstance(before, int) else before)
-            for before, sizes in zip(old.shape, zip(*shapes, strict=True), strict=True)
-        )
-    _require_whole_batches(source, flags, runs)
+        port.shape = ir.Shape(map(declared, old.shape, zip(*shapes, strict=True)))
 
 
-def _require_whole_batches(
-    source: Source, flags: str, runs: list[tuple[Mapping[str, Any], Mapping[str, Any]]]
-) -> None:
+def _require_whole_batches(source: Source, trials: Sequence[_Trial], flags: str) -> None:
     """A Reshape that holds the exporter's batch size may run all the same, and mix the samples."""
     port = input_ports(source.model)[0]
     before = port.shape[0] if port.shape else None
-    for batch, outputs in runs if isinstance(before, int) else ():
+    if not isinstance(before, int):
+        return
+    for batch, outputs in trials:
+        count = len(batch[port.name])
         for output in source.model.graph.outputs:
-            found, count = np.shape(outputs[name_of(output)]), len(batch[port.name])
+            found = np.shape(outputs[name_of(output)])
             if output.shape and output.shape[0] == before != count and found[:1] == (before,):
                 raise InputError(
                     f"{source.path}: with {flags}, the output {output.name!r} has the shape "
                     f"{list(found)} for {count} samples. Export it with a dynamic batch axis."
                 )
-
-
-def _end(name: str, text: str, side: int) -> str:
-    return "x".join(str(span[side]) for span in parse_shape(name, text))

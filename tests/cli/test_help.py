@@ -21,6 +21,16 @@ def test_help_ends_with_examples_that_parse(cli, name):
             program.commands[name].make_context(name, shlex.split(example)[2:])
 
 
+@pytest.mark.parametrize("name", ["", *program.commands])
+def test_help_fits_one_screen_and_help_all_has_every_option(cli, name):
+    assert len(cli(f"{name} --help")[1].splitlines()) <= 50
+    status, out, _ = cli(f"{name} --help-all")
+    commands = [program.commands[name]] if name else program.commands.values()
+    flags = {flag for command in commands for option in command.params for flag in option.opts}
+    assert status == 0
+    assert {flag for flag in flags if flag.startswith("-")} <= set(out.replace(",", " ").split())
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "quantcli", "quantize", "--help"]
     timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -56,7 +56,7 @@ def test_the_callers_options_are_used():
 def test_the_cache_spares_a_second_conversion(tmp_path, monkeypatch):
     config = Config(weights="int4")
     first = answer(saved(MODEL), config, cache=tmp_path / "cache")
-    monkeypatch.setattr("quantcli.pipeline.load.build", None)
+    monkeypatch.setattr("quantcli.pipeline.load.fit", None)
     monkeypatch.setattr("quantcli.graph.load.spill", None)
     np.testing.assert_array_equal(answer(saved(MODEL), config, cache=tmp_path / "cache"), first)
 

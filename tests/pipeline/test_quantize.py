@@ -142,7 +142,7 @@ def test_samples_stay_under_their_limit_and_the_result_stays_sound():
 
 def test_a_model_that_measures_slower_is_warned_of(tmp_path, monkeypatch):
     speed = {"speedup": 0.5, "reference_ms": 1, "ms": 2, "runs": 3}
-    monkeypatch.setattr("quantcli.evaluation.check.measure_speed", lambda *_: speed)
+    monkeypatch.setattr("quantcli.pipeline.speed.measure_speed", lambda *_: speed)
     config = quantcli.Config(effort="fast", min_speedup=1)
     report = quantcli.quantize(saved(network()), batches(network()), tmp_path / "q.onnx", config)
     (warning,) = (text for text in report["warnings"] if "2.00x slower than float" in text)

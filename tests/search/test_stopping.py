@@ -15,7 +15,7 @@ def quantize(tmp_path, monkeypatch):
     """Each item of progress takes a second. Gives the report and the labels seen."""
     now, source = [0], saved(fragile())
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    monkeypatch.setattr("quantcli.evaluation.check.measure_speed", lambda *_: None)
+    monkeypatch.setattr("quantcli.runtimes.target_runtime.TargetRuntime.untimed", "it is a test")
 
     def call(name, stop_at=None, data=DATA, **settings):
         labels = []

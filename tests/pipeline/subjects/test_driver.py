@@ -2,34 +2,37 @@ import numpy as np
 import pytest
 
 from quantcli.config import Config
+from quantcli.data.companions import GenerationConfig
 from quantcli.data.spill import SpilledBatch
 from quantcli.graph.storage import scratch
-from quantcli.pipeline.exports.decoding import Decoding
-from quantcli.pipeline.exports.feeds import float_driver, graph_batches, read_requests
-from quantcli.pipeline.exports.layout import open_export
-from tests.pipeline.exports.builders import LAYOUTS, PROMPTS, answer, export, prompts
+from quantcli.pipeline.subjects import open_subjects
+from quantcli.pipeline.subjects.generation.decoding import Decoding
+from tests.pipeline.subjects.builders import LAYOUTS, PROMPTS, answer, export, prompts
 
 
-def opened(tmp_path, layout):
-    found = open_export(export(tmp_path / "m", layout), Config())
-    return found, Decoding.of(found), read_requests(found, prompts(tmp_path), Config())
+def opened(tmp_path, layout, seed=0):
+    (subject,) = open_subjects(export(tmp_path / "m", layout), Config(seed=seed))
+    return subject, subject.read_to_calibrate(prompts(tmp_path))
+
+
+def decoding_with(**settings):
+    return Decoding(GenerationConfig(**settings), most_tokens=8)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_loop_writes_what_numpy_does(tmp_path, layout):
-    found, decoding, requests = opened(tmp_path, layout)
-    driver = float_driver(found, decoding, Config())
-    states = (driver.begin(request) for request, _ in requests.with_origins())
+    subject, requests = opened(tmp_path, layout)
+    driver = subject.driver(subject.open_float)
+    states = (driver.begin(request) for request in requests)
     answers = [[token for _, token in driver.generate(state)] for state in states]
     assert answers == [answer(prompt, layout != "alone") for prompt in PROMPTS]
 
 
 @pytest.mark.parametrize("layout", ["merged", "split"])
 def test_both_branches_get_a_bounded_seeded_sample(tmp_path, layout):
-    found, decoding, requests = opened(tmp_path, layout)
-
     def pasts(seed):
-        feeds = list(graph_batches(found, found.decoder, requests, decoding, Config(seed=seed)))
+        subject, requests = opened(tmp_path, layout, seed)
+        feeds = list(subject.feeds(subject.decoder, requests))
         whole = [feed["input_ids"][0].tolist() for feed in feeds if not feed["use_cache_branch"]]
         assert whole == [[0, *answer(prompt)[:-1]] for prompt in PROMPTS]
         cached = (feed for feed in feeds if feed["use_cache_branch"])
@@ -41,10 +44,10 @@ def test_both_branches_get_a_bounded_seeded_sample(tmp_path, layout):
 
 
 def test_the_encoders_output_is_stored_once(tmp_path):
-    found, decoding, _ = opened(tmp_path, "merged")
+    subject, _ = opened(tmp_path, "merged")
     long = {"input_ids": np.full((1, 80), 5), "attention_mask": np.ones((1, 80), int)}
-    requests = read_requests(found, [long], Config())
-    feeds = list(graph_batches(found, found.decoder, requests, decoding, Config()))
+    requests = subject.read([long], Config())
+    feeds = list(subject.feeds(subject.decoder, requests).stream)
     before = set(scratch().path.iterdir())
     kept = list(map(SpilledBatch, feeds))
     assert (len(kept), len(set(scratch().path.iterdir()) - before)) == (4, 2)  # and its keys
@@ -66,7 +69,7 @@ def test_the_encoders_output_is_stored_once(tmp_path):
     ],
 )
 def test_the_generation_config_steers_the_choice(settings, tokens, written, wanted):
-    assert Decoding(8, **settings).choose(np.arange(4.0), tokens, written) == wanted
+    assert decoding_with(**settings).choose(np.arange(4.0), tokens, written) == wanted
 
 
 WHISPER = {
@@ -87,10 +90,10 @@ WHISPER = {
     ],
 )
 def test_the_decoders_opening(settings, wanted):
-    assert Decoding(8, decoder_start_token_id=5, **settings).opening() == wanted
+    assert decoding_with(decoder_start_token_id=5, **settings).opening() == wanted
 
 
 def test_generation_stops_where_the_positions_do():
-    decoding = Decoding(8, positions=4)
+    decoding = decoding_with(positions=4)
     assert [decoding.ends(0, length, 1) for length in (4, 5)] == [False, True]
-    assert [Decoding(8, n).longest_prompt for n in (4, 100, None)] == [2, 92, None]
+    assert [decoding_with(positions=n).longest_prompt for n in (4, 100, None)] == [2, 92, None]

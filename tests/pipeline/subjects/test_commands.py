@@ -10,13 +10,13 @@ import quantcli
 from quantcli import Config, InputError
 from quantcli.cli import main
 from quantcli.data.stream import open_batches
-from quantcli.evaluation.steps import decoding_steps
 from quantcli.graph.load import load_model
+from quantcli.pipeline.subjects.generation.decoder import last_steps
 from quantcli.report_types import Report
 from quantcli.runtimes.ort import OnnxRuntime
 from tests.data.builders import written
 from tests.evaluation.networks import SAMPLES, classifier
-from tests.pipeline.exports.builders import (
+from tests.pipeline.subjects.builders import (
     HEAD,
     LAYOUTS,
     PROMPTS,
@@ -138,9 +138,9 @@ def test_a_decoders_file_is_timed_on_a_step_too():
         open_batches("prompts.txt", model, Config(), file),
     )
     prompt = next(iter(prompts))
-    (step,) = decoding_steps(model, session, [prompt])
+    (step,) = last_steps(load_model(file), session, [prompt])
     np.testing.assert_allclose(
-        session.run(step)["logits"], session.run(prompt)["logits"][:, -1:], atol=1e-4
+        session.run(step)["logits"], session.run(prompt)["logits"][:1, -1:], atol=1e-4
     )
 
 
@@ -178,7 +178,7 @@ def test_what_cannot_be_driven_is_named():
     refused(written(Path("torch/config.json"), {}).parent, "optimum-cli export")
     refused(written(Path("sd/unet/model.onnx"), "").parents[1], "unet/model.onnx.*quantcli record")
     refused(export(Path("a"), decoder_start_token_id=None), "which token the decoder starts")
-    refused(export(Path("a"), eos_token_id="2"), "eos_token_id")
+    refused(export(Path("a"), eos_token_id="end"), "eos_token_id")
     refused(export(Path("a")), "holds an input", output="a")
     refused("a", "did not write", output="torch")
     refused("a", "judged by what they generate", task="ctc")

@@ -1,0 +1,129 @@
+"""The data of a run: what the model is fitted to, what judges it, and what that leaves in doubt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from quantcli.config import Config
+from quantcli.data.split import DataSplit
+from quantcli.data.stream import BatchStream, Data
+from quantcli.errors import InputError
+from quantcli.evaluation.measure import EvalSet, open_labels
+from quantcli.pipeline.samples import SampleSet, StoredSamples
+from quantcli.pipeline.subjects.subject import Subject
+from quantcli.report_types import EvaluationSource
+
+
+@dataclass(frozen=True)
+class RunData:
+    fitting: SampleSet | None = None  # from --data
+    held_out: SampleSet | None = None  # from --eval-data
+    is_builtin: bool = False  # `fitting` is built in: it steers the search, and fits no weight
+    sets_aside: bool = False  # some of `fitting` is to be kept back for the verdict
+    unspoiled: SampleSet | None = None  # samples of `fitting` that turned out to fit nothing
+
+    @property
+    def streams(self) -> list[BatchStream]:
+        return [samples.stream for samples in (self.fitting, self.held_out) if samples]
+
+    @property
+    def to_look_at(self) -> SampleSet | None:
+        """The samples by which the task is recognised."""
+        return self.held_out or self.fitting
+
+
+def open_run_data(subject: Subject, data: Data | None, eval_data: Data | None) -> RunData:
+    config = subject.config
+    fitting = read_given(subject, data)
+    held_out = _read_held_out(subject, eval_data)
+    if fitting or held_out or config.calibration:
+        return RunData(fitting, held_out, sets_aside=held_out is None)
+    builtin = subject.read_builtin()
+    return RunData(builtin, is_builtin=builtin is not None, sets_aside=True)
+
+
+def read_given(
+    subject: Subject, data: Data | None, *, to_calibrate: bool = True
+) -> SampleSet | None:
+    """The samples that the caller gives, or else those of the config; None if there are none."""
+    config = subject.config
+    own = _own_data(subject, data, config.data)
+    if own is None and not (config.loader or config.random):
+        return None
+    return subject.read_to_calibrate(own) if to_calibrate else subject.read(own, config)
+
+
+def read_all_given(
+    subjects: Sequence[Subject], data: Data | None, *, to_calibrate: bool = False
+) -> list[tuple[Subject, SampleSet]]:
+    """For a command that cannot do without samples: the subjects that have some, with them."""
+    given = []
+    for subject in subjects:
+        subject.require_runnable()
+        if samples := read_given(subject, data, to_calibrate=to_calibrate):
+            given.append((subject, samples))
+    if not given:
+        raise InputError(
+            "No data: there are no batches to run. Give samples with --data PATH, a function that "
+            "yields them with --loader FILE.py:FUNCTION, or --random N for random filler."
+        )
+    return given
+
+
+def _read_held_out(subject: Subject, data: Data | None) -> SampleSet | None:
+    config = subject.config
+    own = _own_data(subject, data, config.eval_data)
+    if own is not None:
+        return subject.read(own, replace(config, limit=None, random=None))
+    if config.labels:
+        raise InputError(f"--labels {config.labels}: labels belong to --eval-data. Give that too.")
+    return None
+
+
+def _own_data(subject: Subject, data: Data | None, named: Data) -> Data | None:
+    if data is None:
+        return subject.own_data(named) if named else None
+    return subject.own_data(data)
+
+
+def split_ahead(samples: StoredSamples, wanted: int) -> tuple[StoredSamples, DataSplit]:
+    """The samples to fit to, once `wanted` are set aside: no graph sees a feed made from those."""
+    data_split = DataSplit(wanted, 0)
+    numbers = [entry.number for entry in data_split.calibration_batches(samples)]
+    return samples.only(numbers), data_split
+
+
+def verdict_set(
+    data: RunData, data_split: DataSplit, config: Config, *, learned: bool
+) -> tuple[EvalSet | None, EvaluationSource]:
+    """What the quantized model is judged on. `learned`: the data's samples shaped it."""
+    if data.held_out:
+        labels = open_labels(replace(config, limit=None))
+        return replace(eval_set_of(data.held_out), labels=labels), "eval-data"
+    if data.unspoiled:
+        return eval_set_of(data.unspoiled), "data"
+    fitting = data.fitting
+    entries = data_split.set_aside or data_split.kept
+    if fitting is None or not entries:
+        return None, "none"
+    doubts = []
+    if data.is_builtin:
+        doubts.append("no data was given, so built-in sentences stood in for it")
+    source: EvaluationSource = "data"
+    if data_split.set_aside:
+        source = "set-aside"
+    elif learned:
+        source = "calibration"
+        doubts.append("the same batches calibrated it")
+    batches = ((entry.batch.load(), fitting.origins[entry.number]) for entry in entries)
+    return replace(eval_set_of(fitting), batches=batches, total=len(entries), doubts=doubts), source
+
+
+def eval_set_of(samples: SampleSet) -> EvalSet:
+    stream = samples.stream
+    return EvalSet(
+        samples.traced(),
+        samples.total,
+        random=stream.random,
+        guessed=stream.guessed,
+        first=samples.first,
+    )

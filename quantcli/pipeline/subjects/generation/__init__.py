@@ -1,0 +1,1 @@
+"""Exports that generate text, and the loop that runs them."""

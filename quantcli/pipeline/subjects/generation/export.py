@@ -1,0 +1,217 @@
+"""An export that generates: an encoder and a decoder, or a decoder alone."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import onnx_ir as ir
+
+from quantcli.arrays import Batch
+from quantcli.config import Config
+from quantcli.data.builtin_sentences import builtin_batches
+from quantcli.data.companions import Companions
+from quantcli.data.reading import RawBatch, RawBatches, Reading
+from quantcli.data.stream import BatchStream, Data, open_batches
+from quantcli.data.texts.tokens import Tokenizer
+from quantcli.data.user_code import load_function
+from quantcli.errors import InputError
+from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.tasks.generation import Generation, Transcription
+from quantcli.graph.branches import branching_node, join_branches, take_branch
+from quantcli.graph.load import Source
+from quantcli.graph.signature import Port, ids_port, input_ports
+from quantcli.pipeline.samples import SampleSet
+from quantcli.pipeline.subjects.generation.decoder import (
+    ENCODED,
+    Decoder,
+    DecoderInputs,
+    input_names,
+)
+from quantcli.pipeline.subjects.generation.decoding import Decoding
+from quantcli.pipeline.subjects.generation.driver import Driver
+from quantcli.pipeline.subjects.generation.feeds import decoder_feeds, one_by_one
+from quantcli.pipeline.subjects.generation.rivals import Follower, Leader
+from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject, share_of_gates
+from quantcli.planning.targets import target_of
+from quantcli.report_types import Phase
+from quantcli.runtimes import Session
+
+_MOST_REQUESTS = 64  # to calibrate on, without --limit: each is a whole generation
+_MOST_BUILTIN_REQUESTS = 32
+# A decoder alone may never stop; what follows an encoder is a sentence or a transcript.
+_MOST_CONTINUED_TOKENS = 32
+_MOST_ANSWERED_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class GeneratingExport(Subject):
+    """After any encoder come the decoder's file, or those of its first and its cached steps."""
+
+    has_encoder: bool
+    companions: Companions
+
+    @property
+    def encoder(self) -> Source | None:
+        return self.sources[0] if self.has_encoder else None
+
+    @property
+    def decoder_sources(self) -> Sequence[Source]:
+        return self.sources[1:] if self.has_encoder else self.sources
+
+    @cached_property
+    def decoder(self) -> Source:
+        """As one graph, however it is stored."""
+        first, *cached = self.decoder_sources
+        if not cached:
+            return first
+        return Source(first.path, join_branches(first, *cached), first.files)
+
+    @property
+    def graphs(self) -> Sequence[Source]:
+        return [self.encoder, self.decoder] if self.encoder else [self.decoder]
+
+    def sources_of(self, graph: Source) -> Sequence[Source]:
+        return [graph] if graph is self.encoder else self.decoder_sources
+
+    @cached_property
+    def decoder_inputs(self) -> DecoderInputs:
+        return DecoderInputs(self.decoder_sources, given=[ENCODED] if self.encoder else [])
+
+    @cached_property
+    def decoding(self) -> Decoding:
+        config = self.companions.generation
+        most = _MOST_ANSWERED_TOKENS if self.encoder else _MOST_CONTINUED_TOKENS
+        return Decoding(config, most_tokens=min(most, config.max_new_tokens or most))
+
+    def require_runnable(self) -> None:
+        _ = self.decoder_inputs  # raises if the loop cannot fill them
+        if self.decoding.opening()[0] is None and self.encoder:
+            raise InputError(
+                f"{self.root}: nothing says which token the decoder starts with. Put the "
+                "model's generation_config.json or config.json in the folder."
+            )
+
+    def notes(self) -> Iterator[str]:
+        yield f"Graphs: {', '.join(source.path.name for source in self.sources)}."
+        config = self.decoding.config
+        way = "Generation is greedy"
+        if config.do_sample or config.num_beams > 1:
+            way += ", though the config asks to sample or search"
+        yield f"{way}, for up to {self.decoding.most_tokens} tokens a sample."
+
+    def read(self, data: Data | None, config: Config) -> SampleSet:
+        first = self.sources[0]
+        config = replace(config, batch_size=1)
+        return self._requests(open_batches(data, first.model, config, first.path, prompts=True))
+
+    def read_to_calibrate(self, data: Data | None) -> SampleSet:
+        limit = self.config.limit
+        requests = self.read(data, replace(self.config, limit=limit or _MOST_REQUESTS)).stored()
+        if limit is None and len(requests) >= _MOST_REQUESTS:
+            requests.stream.notes.append(
+                f"A seeded sample of {len(requests)} was taken. For more, give --limit N."
+            )
+        return requests
+
+    def read_builtin(self) -> SampleSet | None:
+        first = self.sources[0]
+        stream = builtin_batches(first.model, self.config, first.path, _MOST_BUILTIN_REQUESTS)
+        return self._requests(stream) if stream else None
+
+    def feeds(self, graph: Source, samples: SampleSet) -> SampleSet:
+        if graph is self.encoder:
+            batches = RawBatches((RawBatch(*pair) for pair in samples.traced()), samples.total)
+        else:
+            driver = self.driver(self.open_float)
+            batches = RawBatches(decoder_feeds(driver, samples, self.config.seed), None)
+        config = replace(self.config, skip_bad=False)
+        reading = Reading(graph.model, input_ports(graph.model), config)
+        return SampleSet.of(BatchStream(batches, reading, str(self.root), samples.stream.random))
+
+    def settings(self, graph: Source) -> Config:
+        config = self.config
+        own = share_of_gates(config, graph.bytes / sum(source.bytes for source in self.sources))
+        own = replace(own, task="auto", labels=None, metric=None, min_metric=None)
+        if graph is self.encoder:  # it has no tokens to score
+            strict = config.strict or bool(config.min_score or config.min_agreement)
+            return replace(own, strict=strict, min_score=None, min_agreement=None)
+        # A step multiplies one row by every weight, so its time goes to reading them. Blocks of 8
+        # bits cut that to a quarter, and lose so little that only a gate makes a search worth it.
+        chosen = config.mode or config.weights or config.calibration or config.only_converts
+        if self.decoder_inputs.presents and not chosen and target_of(config).in_onnx_runtime:
+            searches = config.gates_accuracy or config.effort == "thorough" or config.rules
+            return replace(own, mode="weights", effort=config.effort if searches else "fast")
+        return own
+
+    def criteria(self, first: Sequence[Batch]) -> Criteria:
+        kind = Generation if self._ids else Transcription
+        graphs = "an encoder and a decoder" if self.encoder else "a decoder"
+        task = kind(("logits", "tokens"), f"the folder holds {graphs}", self._text_of())
+        metric = load_function(self.config.metric, "--metric") if self.config.metric else None
+        return Criteria(task, metric)
+
+    def rivals(
+        self, other: Self, open_own: OpenSession, open_other: OpenSession
+    ) -> tuple[Session, Session]:
+        leader = Leader(self.driver(open_own))
+        return leader, Follower(other.driver(open_other), leader)
+
+    def runs(self, samples: Sequence[Batch], open_session: OpenSession) -> list[GraphRun]:
+        driver = self.driver(open_session)
+        prefixes = [driver.begin(request) for request in samples]
+        prompts = (self.decoder_inputs.feed(x.context, x.tokens, {}) for x in prefixes)
+        steps = (driver.decoder.step_feed(x, driver.choose(x)) for x in prefixes)
+        first = self.source_of("prompt")
+        cached = self.source_of("step")
+        runs = [GraphRun(self.encoder, samples, "encoder")] if self.encoder else []
+        runs.append(GraphRun(first, _own_inputs(first, prompts), "prompt"))
+        runs.append(GraphRun(cached, _own_inputs(cached, steps), "step"))
+        return runs
+
+    def source_of(self, phase: Phase | None) -> Source:
+        if phase == "encoder":
+            return self.sources[0]
+        return self.decoder_sources[-1 if phase == "step" else 0]
+
+    def traceable(self, source: Source, phase: Phase | None) -> Source | None:
+        if phase == "step":  # it has the prompt's layers
+            return None
+        if branching_node(source.model) is None:
+            return source
+        return replace(source, model=take_branch(source.model, source.model, cached=False))
+
+    def interface(self) -> list[str]:
+        return sorted(input_names(self.encoder)) if self.encoder else ["a prompt"]
+
+    def parted(self, graph: Source, model: ir.Model) -> Iterator[tuple[Source, ir.Model]]:
+        if len(self.sources_of(graph)) == 1:
+            yield graph, model
+            return
+        first, cached = self.decoder_sources
+        yield first, take_branch(model, first.model, cached=False)
+        yield cached, take_branch(model, cached.model, cached=True)
+
+    def driver(self, open_session: OpenSession) -> Driver:
+        encoder = open_session(self.encoder) if self.encoder else None
+        sessions = [(source, open_session(source)) for source in self.decoder_sources]
+        return Driver(encoder, Decoder(self.decoder_inputs, sessions), self.decoding)
+
+    @property
+    def _ids(self) -> Port | None:
+        return ids_port(input_ports(self.sources[0].model))
+
+    def _requests(self, stream: BatchStream) -> SampleSet:
+        requests = one_by_one(stream, self._ids, as_prompts=not self.has_encoder)
+        return SampleSet(stream, requests, total=None)
+
+    def _text_of(self) -> Callable[[Sequence[int]], str]:
+        """With no tokenizer, each token's number stands for a word."""
+        if self.companions.tokenizer_path:
+            return Tokenizer(self.companions).decode
+        return lambda tokens: " ".join(map(str, tokens))
+
+
+def _own_inputs(source: Source, feeds: Iterable[Batch]) -> list[Batch]:
+    names = input_names(source)
+    return [{name: feed[name] for name in names} for feed in feeds]

@@ -1,0 +1,72 @@
+"""One graph, as a file or in a folder. A batch is its feed, and one run answers it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from quantcli.arrays import Batch
+from quantcli.config import Config
+from quantcli.data.stream import Data
+from quantcli.errors import InputError
+from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.measure import criteria_of
+from quantcli.graph.load import Source, load_model
+from quantcli.graph.signature import input_ports
+from quantcli.pipeline.samples import SampleSet
+from quantcli.pipeline.subjects.data_paths import DataPaths, paths_in, recording_of
+from quantcli.pipeline.subjects.generation.decoder import last_steps
+from quantcli.pipeline.subjects.layout import only_graph
+from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject
+from quantcli.runtimes import Session
+
+
+@dataclass(frozen=True)
+class OneGraph(Subject):
+    name: str | None = None  # among a folder's other graphs
+
+    feeds_are_samples = True
+
+    @property
+    def source(self) -> Source:
+        return self.sources[0]
+
+    def name_of(self, graph: Source) -> str | None:
+        return self.name
+
+    def own_data(self, data: Data) -> Data | None:
+        if self.name is None:
+            return data
+        return recording_of(self.source, paths_in(data)) or None
+
+    def feeds(self, graph: Source, samples: SampleSet) -> SampleSet:
+        return samples
+
+    def criteria(self, first: Sequence[Batch]) -> Criteria:
+        outputs = list(map(self.open_float(self.source).run, first)) if first else []
+        return criteria_of(self.source, first, outputs, self.config)
+
+    def rivals(
+        self, other: Self, open_own: OpenSession, open_other: OpenSession
+    ) -> tuple[Session, Session]:
+        return open_own(self.source), open_other(other.source)
+
+    def runs(self, samples: Sequence[Batch], open_session: OpenSession) -> list[GraphRun]:
+        return [GraphRun(self.source, samples)]
+
+    def runs_to_check(self, samples: Sequence[Batch], open_session: OpenSession) -> list[GraphRun]:
+        """A decoder's step too, since fewer bits may slow its prompt and speed its steps."""
+        runs = self.runs(samples, open_session)
+        with suppress(InputError):  # it is no decoder, or its inputs' names have misled
+            if steps := last_steps(self.source, open_session(self.source), samples):
+                runs.append(GraphRun(self.source, steps, "step"))
+        return runs
+
+    def interface(self) -> list[str]:
+        return sorted(f"{port.name} ({port.dtype})" for port in input_ports(self.source.model))
+
+
+def find(root: Path, config: Config, data: DataPaths) -> list[Subject]:
+    path = only_graph(root)
+    return [OneGraph(root, (load_model(path),), config)] if path else []
