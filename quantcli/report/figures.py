@@ -34,7 +34,11 @@ _PARTICULARS = re.compile(r" \(.*\)| of '.*'")  # in a reason, what differs from
 class Figure(NamedTuple):
     label: str
     value: str
-    detail: str
+    facts: list[str]
+
+    @property
+    def detail(self) -> str:
+        return "; ".join(self.facts)
 
 
 def figures(report: Report) -> Iterator[Figure]:
@@ -63,28 +67,28 @@ def _task(task: TaskInfo) -> Figure:
     if "decided_by" in task and task["score"] is not None:  # the headline has another part's
         facts.append(f"{text.score(task['score'])} {task['measure']}")
     facts += [f"{name}: {text.number(value)}" for name, value in task["details"].items()]
-    return Figure("Task", task["name"], "; ".join(facts))
+    return Figure("Task", task["name"], facts)
 
 
 def _contents(report: Report) -> Iterator[Figure]:
     if structure := report.get("structure"):
         parameters = text.counted(structure["parameters"], "parameter")
-        yield Figure("Size", text.size(report["model"]["bytes"]), parameters)
+        yield Figure("Size", text.size(report["model"]["bytes"]), [parameters])
         opsets = [f"{name or 'ai.onnx'} {version}" for name, version in structure["opsets"].items()]
-        detail = f"opset {', '.join(opsets)}"
+        facts = [f"opset {', '.join(opsets)}"]
         if structure["producer"]:
-            detail += f"; made by {structure['producer']}"
-        yield Figure("Graph", text.counted(sum(structure["operators"].values()), "node"), detail)
+            facts.append(f"made by {structure['producer']}")
+        yield Figure("Graph", text.counted(sum(structure["operators"].values()), "node"), facts)
     if statistics := report.get("statistics"):
         origin = f"{text.size(statistics['bytes'])}, for the model {statistics['fingerprint'][:12]}"
-        yield Figure("Statistics", text.counted(statistics["batches"], "batch"), origin)
+        yield Figure("Statistics", text.counted(statistics["batches"], "batch"), [origin])
 
 
 def _size(report: Report) -> Figure:
     size = report["size"]
     change = _change(gain.size_ratio(report), "smaller", "larger")
     detail = f"{text.size(size['reference_bytes'])} to {text.size(size['bytes'])}"
-    return Figure("Size", change, detail)
+    return Figure("Size", change, [detail])
 
 
 def _speeds(report: Report) -> Iterator[Figure]:
@@ -109,10 +113,11 @@ def _speed(label: str, speed: Speed, *, on_random_inputs: bool) -> Figure:
         elif speed["speedup"] < 1:  # in the terms of "1.25x slower"
             bounds = [1 / speed["high"], 1 / speed["low"]]
         detail += f" ({' to '.join(map(text.ratio, bounds))})"
+    facts = [detail]
     cleanup = speed.get("cleanup", 1)
     if cleanup >= _NOTABLE_CLEANUP:
-        detail += f"; cleaning the graph gives {text.ratio(cleanup)} without quantizing"
-    return Figure(label, change, detail)
+        facts.append(f"cleaning the graph gives {text.ratio(cleanup)} without quantizing")
+    return Figure(label, change, facts)
 
 
 def _change(ratio: float, better: str, worse: str) -> str:
@@ -129,34 +134,33 @@ def _quality(quality: Quality) -> Iterator[Figure]:
         kind = "worst output" if len(outputs) > 1 else "output"
         cosine = text.number(outputs[name]["cosine"], ".5f")
         detail = f"{kind} {text.shorten(name, _LONGEST_NAME)}, cosine {cosine}"
-        yield Figure("SQNR", text.decibels(quality["sqnr"]), detail)
+        yield Figure("SQNR", text.decibels(quality["sqnr"]), [detail])
     if "accuracy" in quality and "reference_accuracy" in quality:
         new = quality["accuracy"]
         old = quality["reference_accuracy"]
-        detail = f"top-1, from {text.percent(old['top1'])}"
+        facts = [f"top-1, from {text.percent(old['top1'])}"]
         if new["top5"] is not None:
-            detail += f"; top-5 {text.percent(new['top5'])}, from {text.percent(old['top5'])}"
-        yield Figure("Accuracy", text.percent(new["top1"]), detail)
+            facts.append(f"top-5 {text.percent(new['top5'])}, from {text.percent(old['top5'])}")
+        yield Figure("Accuracy", text.percent(new["top1"]), facts)
     if language := quality.get("language_model"):
-        yield Figure(
-            "Perplexity",
-            text.number(language["perplexity"], ".2f"),
-            f"from {text.number(language['reference_perplexity'], '.2f')}; KL divergence "
-            f"{text.number(language['kl_divergence'], '.3g')} over "
-            f"{text.counted(language['tokens'], 'token')}",
-        )
+        divergence = text.number(language["kl_divergence"], ".3g")
+        facts = [
+            f"from {text.number(language['reference_perplexity'], '.2f')}",
+            f"KL divergence {divergence} over {text.counted(language['tokens'], 'token')}",
+        ]
+        yield Figure("Perplexity", text.number(language["perplexity"], ".2f"), facts)
     if "metric" in quality:
-        yield Figure("Metric", text.number(quality["metric"], ".5g"), "your --metric")
+        yield Figure("Metric", text.number(quality["metric"], ".5g"), ["your --metric"])
 
 
 def _layers(layers: Sequence[LayerInfo]) -> Figure:
     counts = Counter(layer["precision"] for layer in layers)
     quantized = sum(not is_float_layer(layer) for layer in layers)
-    detail = ", ".join(f"{count} {precision}" for precision, count in counts.most_common())
+    facts = [", ".join(f"{count} {precision}" for precision, count in counts.most_common())]
     if quantized and any("integer_kernel" in layer for layer in layers):
         integer = sum(layer.get("integer_kernel", False) for layer in layers)
-        detail += f"; {integer} on integer kernels"
-    return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", detail)
+        facts.append(f"{integer} on integer kernels")
+    return Figure("Quantized", f"{quantized} of {text.counted(len(layers), 'layer')}", facts)
 
 
 def _left_in_float(report: Report) -> Iterator[Figure]:
@@ -174,7 +178,7 @@ def _left_in_float(report: Report) -> Iterator[Figure]:
     ]
     facts = [text.first_few(named)] if named else []
     facts.append(_main_reason_for_float(report["layers"], total))
-    yield Figure("In float", text.size(total), "; ".join(facts))
+    yield Figure("In float", text.size(total), facts)
 
 
 def _main_reason_for_float(layers: Sequence[LayerInfo], total: int) -> str:
@@ -182,15 +186,16 @@ def _main_reason_for_float(layers: Sequence[LayerInfo], total: int) -> str:
     sizes = Counter[str]()
     for layer in by_weight.values():
         width = 2 if layer["precision"].endswith("16") else 4
-        sizes[_PARTICULARS.sub("", layer["reason"])] += width * layer["parameters"]
-    sizes["not the weight of a layer that can be quantized"] = total - sizes.total()
-    return f"main reason: {sizes.most_common(1)[0][0]}"
+        reason = _PARTICULARS.sub("", layer["reason"])
+        sizes[f'for the reason "{reason}"'] += width * layer["parameters"]
+    sizes["outside the layers that can be quantized"] = total - sizes.total()
+    return f"mostly {sizes.most_common(1)[0][0]}"
 
 
 def _tensors(tensors: Sequence[TensorInfo]) -> Figure:
     odd = sum(tensor["non_finite"] > 0 for tensor in tensors)
     detail = f"{odd:,} with NaN or infinite values" if odd else "all finite"
-    return Figure("Tensors", f"{len(tensors):,}", detail)
+    return Figure("Tensors", f"{len(tensors):,}", [detail])
 
 
 def _runtime(runtime: RuntimeInfo, target: str | None) -> Figure:
@@ -205,7 +210,7 @@ def _runtime(runtime: RuntimeInfo, target: str | None) -> Figure:
         facts.append(f"{runtime['engine']} built an engine")
     if "needs" in runtime:
         facts.append(f"the model needs {runtime['needs']} or later")
-    return Figure("Runtime", runtime["name"], "; ".join(facts))
+    return Figure("Runtime", runtime["name"], facts)
 
 
 def _data(data: DataInfo, left_out: dict[str, int]) -> Iterator[Figure]:
@@ -225,4 +230,4 @@ def _data(data: DataInfo, left_out: dict[str, int]) -> Iterator[Figure]:
     for reason, count in left_out.items():
         facts.append(f"not counted: {count:,} of the samples {reason}")
     noun = "random batch" if data["random"] else "batch"
-    yield Figure("Data", text.counted(calibration or evaluation, noun), "; ".join(facts))
+    yield Figure("Data", text.counted(calibration or evaluation, noun), facts)

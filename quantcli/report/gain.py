@@ -7,6 +7,8 @@ from quantcli.report_types import Report, Speed, is_float_layer
 SLOWER = 0.97
 FASTER = 1.03
 _MUCH_SMALLER = 1.5
+# Storing the weights as float16 nearly halves a model, and loses next to nothing.
+_WORTH_IT_FOR_SIZE = 1.8
 
 
 def is_slower(speed: Speed) -> bool:
@@ -16,10 +18,6 @@ def is_slower(speed: Speed) -> bool:
 def size_ratio(report: Report) -> float:
     size = report["size"]
     return max(size["reference_bytes"], 1) / max(size["bytes"], 1)
-
-
-def is_much_smaller(report: Report) -> bool:
-    return size_ratio(report) >= _MUCH_SMALLER
 
 
 def only_converted(report: Report) -> bool:
@@ -36,7 +34,7 @@ def _is_float16(report: Report) -> bool:
 
 def not_worth_it(report: Report) -> str | None:
     """For the summary, of a model that is no faster and little smaller."""
-    if report["command"] != "quantize" or is_much_smaller(report):
+    if report["command"] != "quantize" or size_ratio(report) >= _WORTH_IT_FOR_SIZE:
         return None
     if _changed_nothing(report):
         return f"Not worth quantizing: nothing was quantized. {_why_nothing(report)}"
@@ -63,7 +61,7 @@ def warnings(report: Report) -> list[str]:
 
 def size_warning(report: Report) -> str | None:
     in_float = report["size"].get("float_bytes", 0)
-    if in_float and not is_much_smaller(report):
+    if in_float and size_ratio(report) < _MUCH_SMALLER:
         return f"The model is not much smaller: {text.size(in_float)} stays in float."
     return None
 

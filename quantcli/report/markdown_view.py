@@ -35,7 +35,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield from others
     if notice := summary.random_notice(report):
         yield f"> **{notice}**"
-    rows = [[label, f"**{value}**", _prose(detail)] for label, value, detail in figures(report)]
+    rows = [[x.label, f"**{x.value}**", _prose(x.detail)] for x in figures(report)]
     if rows:
         yield _grid([Column(""), Column("Result"), Column("Detail")], rows)
     if gates := report.get("gates"):

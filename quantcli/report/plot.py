@@ -57,6 +57,7 @@ def frontier_plot(points: Sequence[FrontierPoint]) -> str:
     up = _Axis(ticks(scores), _BOTTOM, _TOP)
     places = list(zip(map(across.place, costs), map(up.place, scores), strict=True))
     kinds = [frontier.kind(point) for point in points]
+    dots = sorted(zip(kinds, places, strict=True), reverse=True)  # the chosen one on top
     line = " ".join(f"{x},{y}" for x, y in places)
     shapes = [
         *_grid(across, up, unit),
@@ -64,7 +65,7 @@ def frontier_plot(points: Sequence[FrontierPoint]) -> str:
         f'<text transform="translate(16 {(_TOP + _BOTTOM) / 2}) rotate(-90)">score</text>',
         *_legend(kinds),
         f'<polyline points="{line}"/>',
-        *(_dot(kind, x, y) for kind, (x, y) in zip(kinds, places, strict=True)),
+        *(_dot(kind, x, y) for kind, (x, y) in dots),
     ]
     return (
         f'<svg class="plot panel" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '

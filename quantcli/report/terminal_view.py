@@ -46,8 +46,9 @@ def _lines(report: Report, reports: Sequence[Path]) -> Iterator[Text]:
         yield Text(printable(line.text), _STYLES[line.tone])
     shown = list(figures(report))
     width = max((len(figure.value) for figure in shown), default=0)
-    for label, value, detail in shown:
-        yield _line(label, Text(value.ljust(width), "bold"), "  ", Text(printable(detail), "dim"))
+    for figure in shown:
+        value = Text(figure.value.ljust(width), "bold")
+        yield _line(figure.label, value, "  ", Text(printable(figure.detail), "dim"))
     for gate in report.get("gates", []):
         outcome = Text("passed", "green") if gate["passed"] else Text("MISSED", "bold red")
         yield _line("Gate", outcome, " ", printable(summary.describe_gate(gate)))

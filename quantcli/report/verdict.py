@@ -28,7 +28,10 @@ def finding(report: Report) -> Finding:
         return Finding(f"{word}: {cause}", evidence="", caveats=others)
     samples = text.counted(task["samples"] or 0, "sample")
     evidence = f"{text.interval(scored['low'], scored['high'])} on {samples}"
-    return Finding(f"{word}: {_deciding_score(task)}", evidence, task["caveats"])
+    caveats = list(task["caveats"])
+    if report["verdict"] == "degraded" and scored["score"] < scored["good"]:
+        caveats.insert(0, f"a good one scores {scored['good']:g}%")
+    return Finding(f"{word}: {_deciding_score(task)}", evidence, caveats)
 
 
 def deciding(task: TaskInfo) -> TaskInfo | TaskPart:

@@ -68,8 +68,9 @@ def test_either_gain_alone_is_worth_it(parts):
 
 def test_a_slowdowns_interval_is_in_the_same_terms():
     speed = {"speedup": 0.5, "reference_ms": 1, "ms": 2, "runs": 9, "low": 0.4, "high": 0.8}
-    _, value, detail = figure(quantization(speed=speed), "Speed")
-    assert (value, detail) == ("2.00x slower", "1 ms to 2 ms, median of 9 runs (1.25x to 2.50x)")
+    shown = figure(quantization(speed=speed), "Speed")
+    assert shown.value == "2.00x slower"
+    assert shown.detail == "1 ms to 2 ms, median of 9 runs (1.25x to 2.50x)"
 
 
 def test_large_weights_that_stay_in_float_are_named():
@@ -77,9 +78,9 @@ def test_large_weights_that_stay_in_float_are_named():
     assert figure(report, "In float") is None
     weight = {"dtype": "float16", "shape": [8, 250, 250], "bytes": 10**6}
     report["size"]["float_weights"] = [weight | {"name": f"experts.{i}"} for i in range(5)]
-    _, value, detail = figure(report, "In float")
+    _, value, (named, _) = figure(report, "In float")
     assert value == "5.00 MB"
-    assert detail.startswith("experts.0 (1.00 MB), experts.1 (1.00 MB), experts.2 (1.00 MB) and 2")
+    assert named == "experts.0 (1.00 MB), experts.1 (1.00 MB), experts.2 (1.00 MB) and 2 more"
 
 
 @pytest.mark.parametrize(

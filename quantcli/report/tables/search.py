@@ -29,7 +29,7 @@ def frontiers(report: Report) -> list[Table]:
 def choices(points: Sequence[FrontierPoint]) -> Table:
     """One graph's frontier."""
     columns = [
-        Column("", "tag"),
+        Column("Point", "tag"),
         *numbers("Score", "Speedup", "Size", "Layers raised"),
         Column("To get it", "flag"),
     ]
@@ -49,8 +49,8 @@ def choices(points: Sequence[FrontierPoint]) -> Table:
         note = "Other mixed precisions, with the search's estimates for this graph alone."
     else:
         note = (
-            "Other mixed precisions, with costs predicted from this model's. The scores are on "
-            "the search's own samples, and so may differ from the verdict's."
+            "Other mixed precisions. Their costs are predicted from this model's. Their scores "
+            "are measured or predicted on the search's own samples, which are not the verdict's."
         )
     title = "Accuracy against speed" if frontier.has_speed(points) else "Accuracy against size"
     return Table(title, columns, rows, note, about=graph).without_empty_columns()
