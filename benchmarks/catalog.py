@@ -46,9 +46,9 @@ VERDICT_PEERS = {
     "ner": ["ort-default", "ort-dynamic", "rounded-10bit"],
     "squad": ["ort-default", "ort-dynamic", "rounded-10bit"],
     "esrgan": ["rounded-4bit", "ort-tuned", "rounded-10bit"],
-    "pitch": ["ort-default", "rounded-10bit"],
-    "silero": ["rounded-4bit", "rounded-10bit"],
-    "dtln": ["rounded-4bit", "ort-dynamic", "rounded-10bit"],
+    "pitch": ["rounded-4bit", "rounded-10bit", "rounded-14bit"],
+    "silero": ["rounded-3bit", "rounded-4bit", "rounded-10bit"],
+    "dtln": ["rounded-4bit", "ort-dynamic", "rounded-14bit"],
     "wav2vec2": ["ort-default", "ort-matmul"],
     "resnet50": ["ort-default", "ort-tuned"],
 }

@@ -123,8 +123,7 @@ PEERS: dict[str, Callable[[Path, Path], None]] = {
     "ort-matmul": ort_matmul,
     "ort-dynamic": ort_dynamic,
     "ort-int4": ort_int4,
-    "rounded-4bit": partial(rounded, bits=4),
-    "rounded-10bit": partial(rounded, bits=10),
+    **{f"rounded-{bits}bit": partial(rounded, bits=bits) for bits in (3, 4, 10, 14)},
     "nncf": nncf_static,
     "nncf-7bit": partial(nncf_static, seven_bits=True),
 }
