@@ -44,11 +44,11 @@ VERDICT_PEERS = {
     "distilgpt2": ["ort-default", "ort-dynamic"],
     "piper": ["ort-default", "ort-matmul"],
     "ner": ["ort-default", "ort-dynamic", "rounded-10bit"],
-    "squad": ["ort-default", "ort-dynamic", "rounded-10bit"],
+    "squad": ["ort-default", "ort-dynamic", "rounded-14bit"],
     "esrgan": ["rounded-4bit", "ort-tuned", "rounded-10bit"],
     "pitch": ["rounded-4bit", "rounded-10bit", "rounded-14bit"],
     "silero": ["rounded-3bit", "rounded-4bit", "rounded-10bit"],
-    "dtln": ["rounded-4bit", "ort-dynamic", "rounded-14bit"],
+    "dtln": ["rounded-4bit", "ort-dynamic", "rounded-10bit"],
     "wav2vec2": ["ort-default", "ort-matmul"],
     "resnet50": ["ort-default", "ort-tuned"],
 }
