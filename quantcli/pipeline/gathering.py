@@ -58,11 +58,7 @@ def gathered_structure(parts: Mapping[str | None, Structure]) -> Structure:
     if None in parts:
         return first
     named = parts.items()
-    largest: list[WeightInfo] = [
-        {**weight, "name": f"{name}:{weight['name']}"}
-        for name, part in named
-        for weight in part["largest"]
-    ]
+    largest = gathered_weights({name: part["largest"] for name, part in named})
     return Structure(
         producer=first["producer"],
         opsets={domain: n for part in parts.values() for domain, n in part["opsets"].items()},
@@ -74,8 +70,18 @@ def gathered_structure(parts: Mapping[str | None, Structure]) -> Structure:
         parameters=sum(part["parameters"] for part in parts.values()),
         bytes_by_type=_summed(part["bytes_by_type"] for part in parts.values()),
         bytes_by_operator=_summed(part["bytes_by_operator"] for part in parts.values()),
-        largest=sorted(largest, key=lambda weight: -weight["bytes"])[: len(first["largest"])],
+        largest=largest[: len(first["largest"])],
     )
+
+
+def gathered_weights(by_graph: Mapping[str | None, Sequence[WeightInfo]]) -> list[WeightInfo]:
+    """Largest first, each with its graph's name if that has one."""
+    weights: list[WeightInfo] = [
+        {**weight, "name": f"{name}:{weight['name']}"} if name else weight
+        for name, own in by_graph.items()
+        for weight in own
+    ]
+    return sorted(weights, key=lambda weight: -weight["bytes"])
 
 
 def gathered_data(subjects: Sequence[Subject], parts: Sequence[DataInfo]) -> DataInfo:
@@ -191,6 +197,8 @@ def _total_size(sizes: Sequence[Size]) -> Size:
     )
     if "float_bytes" in sizes[0]:
         total["float_bytes"] = sum(size["float_bytes"] for size in sizes)
+        weights = [weight for size in sizes for weight in size["float_weights"]]
+        total["float_weights"] = gathered_weights({None: weights})
     return total
 
 

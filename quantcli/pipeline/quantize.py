@@ -13,7 +13,7 @@ from quantcli.errors import InputError, UnknownOperatorError
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.gates import Measured, check_gates
 from quantcli.evaluation.measure import Evaluation
-from quantcli.evaluation.structure import float_bytes
+from quantcli.evaluation.structure import float_bytes, large_float_weights
 from quantcli.evaluation.verdict import unmeasured
 from quantcli.files import PathLike, check_outputs, is_folder
 from quantcli.folders import check_folder
@@ -22,6 +22,7 @@ from quantcli.pipeline.drafts import Draft, file_draft, folder_draft
 from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
 from quantcli.pipeline.fitting import Fitted, Schedule, fit
 from quantcli.pipeline.folder_files import FolderFiles, sort_files
+from quantcli.pipeline.gathering import gathered_weights
 from quantcli.pipeline.inputs import private_inputs, run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.quantize_report import Result, quantize_report
@@ -159,6 +160,9 @@ def _checked(
         reference_bytes=subject.bytes,
         bytes=sum(source.bytes for source in originals),
         float_bytes=sum(float_bytes(source.model) for source in originals),
+        float_weights=gathered_weights(
+            {subject.name_of(old): large_float_weights(new.model) for old, new in written.items()}
+        ),
     )
     check.evaluation.measured = replace(check.evaluation.measured, size=size)
     written_bytes = {source.path: new.bytes for source, new in written.items()}

@@ -15,6 +15,7 @@ from quantcli.pipeline.fitting import Fitted, QuantizedGraph
 from quantcli.pipeline.gathering import add_graph, gathered_checks, gathered_data
 from quantcli.pipeline.subjects.subject import Subject, info_of
 from quantcli.planning.choices import unmatched_patterns
+from quantcli.report import frontier
 from quantcli.report.common import data_info, new_report, statistics_data_info
 from quantcli.report.describe import gap_warnings
 from quantcli.report.quantization import add_check, add_plan
@@ -75,7 +76,7 @@ def _graph_report(
         report["warnings"] += gap_warnings(graph.built.saved)
     add_plan(report, outcome, replace(result.check, layers=running), config)
     if len(all_graphs) > 1:
-        _correct_sizes(report, result.written_bytes[graph.source.path])
+        frontier.correct_sizes(outcome.frontier, result.written_bytes[graph.source.path])
 
     # A pattern need only match in one of the graphs.
     all_layers = [x for other in all_graphs for x in other.built.outcome.recipe.planner.layers]
@@ -87,15 +88,6 @@ def _graph_report(
             f"The input(s) {listed(map(repr, frozen))} had default values, and are now constants."
         )
     return report
-
-
-def _correct_sizes(report: Report, written_bytes: int) -> None:
-    """Only the weights differ from point to point, so the written size corrects them all."""
-    frontier = report.get("frontier", [])
-    if chosen := next((point for point in frontier if point["chosen"]), None):
-        excess = chosen["bytes"] - written_bytes
-        for point in frontier:
-            point["bytes"] -= excess
 
 
 def _describe_data(result: Result) -> DataInfo:

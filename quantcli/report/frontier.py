@@ -40,18 +40,22 @@ def flag(point: FrontierPoint) -> str:
 def scale_to_measured(report: Report, *, sizes_too: bool) -> None:
     """Correct every prediction by as much as the chosen point's was wrong.
 
-    An export is measured as a whole, which says nothing of one graph's prediction.
+    An export is timed as a whole, which says nothing of one graph's prediction.
     """
     points = [point for point in report.get("frontier", []) if "graph" not in point]
+    if sizes_too:
+        correct_sizes(points, report["size"]["bytes"])
     anchor = chosen(points)
-    if anchor is None:
-        return
-    if sizes_too:  # only the weights differ from point to point, so the error is a constant
-        excess = anchor["bytes"] - report["size"]["bytes"]
-        for point in points:
-            point["bytes"] -= excess
-    if "speed" in report and anchor["speedup"]:
+    if anchor and anchor["speedup"] and "speed" in report:
         factor = report["speed"]["speedup"] / anchor["speedup"]
         for point in points:
             if point["speedup"]:
                 point["speedup"] *= factor
+
+
+def correct_sizes(points: Sequence[FrontierPoint], written_bytes: int) -> None:
+    """Only the weights differ from point to point, so all are wrong by the same amount."""
+    if anchor := chosen(points):
+        excess = anchor["bytes"] - written_bytes
+        for point in points:
+            point["bytes"] -= excess

@@ -2,6 +2,8 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.evaluation.structure import large_float_weights
+from quantcli.report import terminal_view
+from tests.graphs import build, quantized
 
 
 def test_a_large_float_weight_is_found_under_any_operator_and_scales_are_not():
@@ -20,3 +22,14 @@ def test_a_large_float_weight_is_found_under_any_operator_and_scales_are_not():
     assert large_float_weights(ir.Model(graph, ir_version=10)) == [
         {"name": "experts", "dtype": "float16", "shape": [4, 32, 32], "bytes": 8192}
     ]
+
+
+def test_the_summary_names_a_weight_that_belongs_to_no_layer():
+    model = build(
+        "(float[n,32,32] x) => (float[n,32,32] y) { a = MatMul(x, w) y = Max(a, floor) }",
+        w=(32, 32),
+        floor=(32, 32),
+    )
+    summary = terminal_view.render(quantized(model, effort="fast").report)
+    (line,) = (line for line in summary.splitlines() if "In float" in line)
+    assert line.endswith("floor (4.10 kB); mostly outside the layers that can be quantized")
