@@ -18,7 +18,7 @@ from quantcli.planning.plan import Choice
 
 _FLOAT = ir.DataType.FLOAT
 _ALLOW_ZERO_OPSET = 14
-_INT8_COMPUTE = 4  # MatMulNBits quantizes each block of its input as it runs
+INT8_COMPUTE = 4  # MatMulNBits quantizes each block of its input as it runs
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class _Packed:
     data: ir.Value  # [N, blocks, bytes]
     scales: ir.Value  # [N, blocks], in float16 where that loses nothing
     zeros: ir.Value | None  # nibbles or floats; None: the middle of the range
+
+
+def scales_in_float(editor: Editor, reader: ir.Node, name: str, scales: Array) -> ir.Value:
+    """Stored in float16 where that loses nothing. The runtime folds the Cast as it loads."""
+    if not fits_half(scales):
+        return editor.constant(name, scales)
+    stored = editor.constant(name, scales.astype(np.float16))
+    return editor.before(reader, "Cast", [stored], f"{name}_fp32", to=_FLOAT)
 
 
 class BlockWriter:
@@ -84,7 +92,7 @@ class BlockWriter:
             N=layer.outputs,
             bits=choice.format.bits,
             block_size=choice.block,
-            accuracy_level=_INT8_COMPUTE if choice.rounds_input else 0,
+            accuracy_level=INT8_COMPUTE if choice.rounds_input else 0,
         )
         replace_product(editor, node, [product])
 

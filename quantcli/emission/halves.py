@@ -15,24 +15,25 @@ class HalfWriter:
 
     def write(self, layer: Layer) -> None:
         """For this layer alone: another that shares the weight may be excluded."""
-        weight = self._stored(layer.weight, layer.tensor)
+        weight = self._stored(layer.weight, layer.tensor, ir.DataType.FLOAT16)
         if layer.transposed:
             weight = self._editor.transposed(layer.node, weight)
         layer.node.replace_input_with(layer.slot, weight)
 
     def restore_sources(self) -> None:
-        """A float16 model's weights that nothing changed go back to their own size."""
+        """A 16-bit model's weights that nothing changed go back to their own size."""
         for graph in self._editor.model.graphs():
             for weight in list(graph.initializers.values()):
                 half = half_source(weight)
                 if half is not None and len(half.shape) > 1:
                     for node, index in list(weight.uses()):
-                        node.replace_input_with(index, self._stored(weight, half))
+                        node.replace_input_with(index, self._stored(weight, half, half.dtype))
 
-    def _stored(self, weight: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
+    def _stored(self, weight: ir.Value, tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.Value:
         if weight not in self._widened:
-            editor, name = self._editor, name_of(weight)
-            half = editor.constant(f"{name}_fp16", converted(tensor, ir.DataType.FLOAT16))
+            editor = self._editor
+            name = name_of(weight)
+            half = editor.constant(f"{name}_fp16", converted(tensor, dtype))
             assert weight.graph is not None
             self._widened[weight] = editor.before(
                 weight.graph[0], "Cast", [half], f"{name}_fp32", to=ir.DataType.FLOAT

@@ -9,6 +9,7 @@ from quantcli.arrays import Array
 from quantcli.emission.blocks import BlockWriter
 from quantcli.emission.channels import ChannelWriter
 from quantcli.emission.dequantized import write_fp8, write_signed_blocks
+from quantcli.emission.experts import ExpertWriter
 from quantcli.emission.halves import HalfWriter
 from quantcli.emission.recurrent import write_lstm
 from quantcli.graph.edit import Editor
@@ -31,6 +32,7 @@ class LayerWriter:
         self._target = target
         self._channels = ChannelWriter(editor, target)
         self._blocks = BlockWriter(editor)
+        self._experts = ExpertWriter(editor)
         self._halves = HalfWriter(editor)
 
     def write(self, source: Layer, layer: Layer) -> None:
@@ -53,7 +55,9 @@ class LayerWriter:
             layer.set_bias(self._editor, step * _TOKEN_BIAS, "bias")
         elif bias is not None and rounding.bias_is_corrected:
             layer.set_bias(self._editor, bias, "corrected")
-        if choice.format is INT4_SIGNED:
+        if layer.kind == "experts" and choice.format.blocked:
+            self._experts.write(layer, choice, rounded)
+        elif choice.format is INT4_SIGNED:
             write_signed_blocks(self._editor, layer, choice, rounded)
         elif choice.format.blocked:
             self._blocks.write(layer, choice, rounded)

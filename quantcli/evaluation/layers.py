@@ -46,6 +46,8 @@ def trace_weight(value: ir.Value | None) -> Weight | None:
 def weight_count(node: ir.Node, tensor: ir.TensorProtocol) -> int:
     if node.op_type == "MatMulNBits":
         return node.attributes.get_int("K", 0) * node.attributes.get_int("N", 0)
+    if node.op_type == "QMoE":
+        return tensor.size * 8 // node.attributes.get_int("expert_weight_bits", 4)
     return tensor.size
 
 
@@ -124,8 +126,8 @@ def _precision(node: ir.Node, weight: Weight) -> tuple[str, str]:
         name = {"FLOAT": "float32", "DOUBLE": "float64"}.get(dtype.name, dtype.name.lower())
         return name, "not quantized"
     bits = dtype.bitwidth
-    if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
-        bits = node.attributes.get_int("bits", 4)
+    if node.op_type in ("MatMulNBits", "GatherBlockQuantized", "QMoE"):
+        bits = node.attributes.get_int("bits", node.attributes.get_int("expert_weight_bits", 4))
         block = node.attributes.get_int("block_size", 128)
         return "int8-block" if bits == 8 else f"int{bits}", f"weights in blocks of {block}"
     if _is_table_in_blocks(node):

@@ -72,6 +72,7 @@ def _shape_text(port: Port) -> str:
 
 def _port_type(port: Port) -> str:
     name = "unknown" if port.dtype is None else port.dtype.name.replace("object", "string")
+    name = "bfloat16" if port.is_bfloat16 else name
     return f"sequence of {name}" if port.sequence else name
 
 
@@ -122,6 +123,8 @@ def _parameters(value: ir.Value, tensor: ir.TensorProtocol) -> int:
     for node, index in value.uses():
         if node.op_type == "MatMulNBits":
             return weight_count(node, tensor) if index == 1 else tensor.size * (index == 5)
+        if node.op_type == "QMoE" and index in (2, 5, 8):
+            return weight_count(node, tensor)
         if has(node, Trait.QDQ) and index > 0:
             return 0
     return 0 if tensor.dtype == ir.DataType.INT64 else tensor.size

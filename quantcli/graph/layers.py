@@ -27,6 +27,7 @@ from quantcli.graph.storage import read_rows, row_chunks
 # A smaller constant under a Gather is a list of settings, not an embedding.
 _MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
 _MIN_HIDDEN_SIZE = 64  # a narrower LSTM is faster in float
+_MIN_BLOCK = 16
 _PIECE_VALUES = 1 << 23
 _ABSMAX, _SOURCE_NAME = "quantcli.absmax", "quantcli.source_name"
 
@@ -82,6 +83,8 @@ class Layer:
 
     @property
     def outputs(self) -> int:
+        if self.kind == "experts":  # each expert's follow those of the one before
+            return self.shape[0] * self.shape[1]
         return self.shape[self.axis]
 
     @property
@@ -159,6 +162,12 @@ class Layer:
 
     def matrix_pieces(self) -> Iterator[tuple[slice, Array]]:
         """The matrix, a bounded run of output channels at a time."""
+        if self.kind == "experts":
+            experts, outputs, _ = self.shape
+            for expert in range(experts):
+                run = slice(expert * outputs, (expert + 1) * outputs)
+                yield run, read_rows(self.tensor, expert, 1).transpose(0, 2, 1)
+            return
         if len(self.shape) > 2:
             yield slice(None), self.matrix()
             return
@@ -174,6 +183,8 @@ class Layer:
     def as_matrix(self, weight: Array) -> Array:
         if self.convolves:
             rows = np.moveaxis(weight, self._input_axis, -1)
+        elif self.kind == "experts":
+            rows = weight.reshape(self.outputs, -1)
         else:
             rows = np.moveaxis(weight, self.axis, 0)
         return rows.reshape(self.groups, len(rows) // self.groups, -1).transpose(0, 2, 1)
@@ -182,6 +193,8 @@ class Layer:
         rows, shape = matrix.transpose(0, 2, 1), self.shape
         if self.convolves:
             return np.moveaxis(rows.reshape(self.outputs, *shape[2:], -1), -1, self._input_axis)
+        if self.kind == "experts":
+            return rows.reshape(shape)
         rest = shape[: self.axis] + shape[self.axis + 1 :]
         return np.moveaxis(rows.reshape(self.outputs, *rest), 0, self.axis)
 
@@ -258,12 +271,22 @@ def layers_of(node: ir.Node) -> Iterator[Layer]:
 def _lacks_kernel(node: ir.Node) -> bool:
     """Integer kernels need a computed input and, for a convolution, a constant bias."""
     kind = operator_of(node).layer
+    if kind == "experts":
+        return not _has_whole_blocks(node)
     biases = node.inputs[2:] if kind in ("conv", "deconv") else ()
     if any(bias is not None and not is_constant(bias) for bias in biases):
         return True
     if (kind == "deconv" and not _is_plain_deconv(node)) or (kind == "lstm" and not _is_wide(node)):
         return True
     return is_constant(_behind_transpose(node.inputs[0]))
+
+
+def _has_whole_blocks(mixture: ir.Node) -> bool:
+    """The kernel takes all the experts' weights, in blocks with no padding."""
+    weights = [value for value in mixture.inputs[2::2] if value is not None]
+    shapes = [w.const_value.shape.numpy() for w in weights if w.const_value is not None]
+    whole = all(len(shape) == 3 and shape[-1] % _MIN_BLOCK == 0 for shape in shapes)
+    return whole and len(shapes) == len(weights)
 
 
 def _is_plain_deconv(node: ir.Node) -> bool:

@@ -12,7 +12,7 @@ from quantcli.numerics.affine import UNBOUNDED, Range
 CONTRIB = "com.microsoft"
 # "stored" layers have no integer kernel: their weights are only stored small. A "deconv" or an
 # "lstm" has one only in ONNX Runtime, and its weights are rounded without a look at its inputs.
-LayerKind: TypeAlias = Literal["conv", "linear", "table", "deconv", "lstm", "stored"]
+LayerKind: TypeAlias = Literal["conv", "linear", "table", "deconv", "lstm", "experts", "stored"]
 
 
 class Trait(enum.Flag):
@@ -47,6 +47,7 @@ class Operator:
     spatial: bool = False  # ...but only when channels are on axis 1
     homogeneous: bool = False  # f(s * x) = s * f(x) for each channel's s > 0
     gain_axis: int | None = None  # its inputs 1 and 2 scale and shift the channels on this axis
+    fused_gains: tuple[int, ...] = ()  # the inputs that scale and shift its first output alone
     sensitive: Range = UNBOUNDED  # outside it, a change of input does not change the output
     least: float = -math.inf  # no output is lower
     bounded: bool = False  # its output has a range of its own, which some kernels insist on
@@ -83,6 +84,9 @@ OPERATORS: dict[str, Operator] = {
     f"{CONTRIB}.FusedConv": Operator("stored", (1,), weight_axis=0),
     f"{CONTRIB}.FusedGemm": Operator("stored", (1,)),
     f"{CONTRIB}.FusedMatMul": Operator("stored", (1,)),
+    f"{CONTRIB}.MoE": Operator("experts", (2, 4, 6), weight_axis=1, exact=(1,)),
+    f"{CONTRIB}.SkipLayerNormalization": Operator(fused_gains=(2, 3)),
+    f"{CONTRIB}.SkipSimplifiedLayerNormalization": Operator(fused_gains=(2,)),
     "Relu": Operator(integer="clamps", keeps_channels=True, homogeneous=True, least=0),
     "Clip": Operator(integer="clamps", keeps_channels=True, homogeneous=True),
     "Add": Operator(integer="computes", data=2, keeps_channels=True, homogeneous=True),
@@ -149,8 +153,20 @@ OPERATORS: dict[str, Operator] = {
     f"{CONTRIB}.QAttention": _INTEGER_KERNEL,
     f"{CONTRIB}.QGemm": _QLINEAR_KERNEL,
     f"{CONTRIB}.QLinearConvTranspose": _QLINEAR_KERNEL,
+    f"{CONTRIB}.QMoE": Operator(integer_weight=2),
 }
-_LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Attention", "Gather", "Embed", "LSTM", "GRU", "RNN")
+_LAYER_WORDS = (
+    "MoE",
+    "Conv",
+    "Gemm",
+    "MatMul",
+    "Attention",
+    "Gather",
+    "Embed",
+    "LSTM",
+    "GRU",
+    "RNN",
+)
 _UNKNOWN = Operator()
 _TRAITS = {
     Trait.RANDOM: "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform "

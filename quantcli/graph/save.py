@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
@@ -17,17 +17,24 @@ from quantcli.graph.storage import FileTensor, byte_chunks
 MAX_INLINE_BYTES = 1_900_000_000
 _ALIGNMENT = 4096
 _DIGEST_DIGITS = 12
-_GRAPH_FIELD, _INITIALIZER_FIELD = 7, 5
+_GRAPH_FIELD = onnx.ModelProto.GRAPH_FIELD_NUMBER
+_INITIALIZER_FIELD = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 
 
-def save_model(model: ir.Model, path: Path, keep: tuple[Path, ...] = ()) -> None:
-    """Write `path` whole or not at all. Data files of an earlier output go, unless in `keep`."""
+def save_model(
+    model: ir.Model, path: Path, keep: tuple[Path, ...] = (), *, data_name: str | None = None
+) -> None:
+    """Write `path` whole or not at all. Data files of an earlier output go, unless in `keep`.
+
+    External data is named for its content, so that an earlier model's is never written over. In a
+    new folder it may have the `data_name` that a loader expects.
+    """
     proto, tensors = to_proto(model)
     if sum(tensor.nbytes for tensor in tensors.values()) <= MAX_INLINE_BYTES:
         data = None
         _write_inline(proto, tensors, path)
     else:
-        data = _write_external(proto, tensors, path)
+        data = _write_external(proto, tensors, path, data_name)
     target = output_target(path)
     ours = re.compile(rf"{re.escape(_data_stem(target))}\.[0-9a-f]{{{_DIGEST_DIGITS}}}\.data")
     kept = {file.resolve() for file in keep}
@@ -81,19 +88,18 @@ def _varint(value: int) -> Iterator[int]:
     yield value
 
 
-def _write_external(proto: onnx.ModelProto, tensors: dict[str, FileTensor], path: Path) -> Path:
-    """The data is named for its content, so an earlier model's data is never written over."""
-    digest = hashlib.sha256()
+def _write_external(
+    proto: onnx.ModelProto, tensors: dict[str, FileTensor], path: Path, name: str | None
+) -> Path:
     placed = [
         (header, tensors[fields["location"]])
         for header in tensor_protos(proto)
         if (fields := external_fields(header))
     ]
-    for _, tensor in placed:
-        for chunk in byte_chunks(tensor):
-            digest.update(chunk)
     target = output_target(path)
-    data = target.with_name(f"{_data_stem(target)}.{digest.hexdigest()[:_DIGEST_DIGITS]}.data")
+    if name is None:
+        name = f"{_data_stem(target)}.{_digest(tensor for _, tensor in placed)}.data"
+    data = target.with_name(name)
     existed = data.exists()
     with atomic_write(data) as file:
         for header, tensor in placed:
@@ -108,6 +114,14 @@ def _write_external(proto: onnx.ModelProto, tensors: dict[str, FileTensor], path
             data.unlink()
         raise
     return data
+
+
+def _digest(tensors: Iterable[FileTensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        for chunk in byte_chunks(tensor):
+            digest.update(chunk)
+    return digest.hexdigest()[:_DIGEST_DIGITS]
 
 
 def _data_stem(model: Path) -> str:

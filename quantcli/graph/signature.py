@@ -10,12 +10,26 @@ import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
+from quantcli.graph.attention import LENGTH_AXIS, cache_sizes, is_sliding_window, length_held_by
 from quantcli.graph.masks import covered_tensors, padding_value
 
-Role: TypeAlias = Literal["ids", "mask", "types", "positions", "cache", "use_cache"]
+Role: TypeAlias = Literal[
+    "ids",
+    "embeddings",
+    "mask",
+    "types",
+    "positions",
+    "cache",
+    "use_cache",
+    "logits_to_keep",
+    "last_position",
+    "total_length",
+]
 
 _ROLES: dict[Role, str] = {  # by the names that exporters give; the first match wins
     "use_cache": r"use_(cache|past)",
+    "logits_to_keep": r"logits_to_keep",
+    "embeddings": r"^inputs?_embeds$",
     "mask": r"mask",
     "positions": r"position(s|_?ids?)?(:0)?$|^pos(_ids)?$",
     "types": r"type_?ids?|token_?types?|segment",
@@ -41,15 +55,41 @@ class Port:
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None  # None: the rank is unknown
     sequence: bool = False
+    is_bfloat16: bool = False  # NumPy has no such type, so it is fed and read as float32
+    shown_role: Role | None = None  # by the node that reads it, whatever its name
+    slides: bool = False  # a cache that keeps only the latest tokens
 
     @property
     def role(self) -> Role | None:
         """What its name says, if its type and shape bear that out."""
-        role, integer = named_role(self.name), self.dtype is not None and self.dtype.kind in "iu"
+        role = self.shown_role or named_role(self.name)
+        integer = self.dtype is not None and self.dtype.kind in "iu"
+        rank = len(self.shape or ())
         if role == "cache":
-            own = not integer and not is_cross_cache(self.name) and len(self.shape or ()) >= 3
-            return role if own else None
+            # Attention may keep its cache in 8 bits.
+            holds_states = not integer or (rank == 4 and self.dtype in ("int8", "uint8"))
+            return role if holds_states and rank >= 3 and not is_cross_cache(self.name) else None
+        if role == "embeddings":
+            return role if not integer and rank == 3 else None
         return role if integer or role in ("mask", "use_cache") else None
+
+    @property
+    def capacity(self) -> int | None:
+        """The most tokens that a key/value cache of fixed length can take."""
+        if self.role != "cache" or self.slides or self.past_axis is not None:
+            return None
+        shape = self.shape or ()
+        if len(shape) != 4 or not re.search(r"(key|value)([._]\d+)?$", self.name):
+            return None  # any other state of fixed size sums up all the tokens
+        length = shape[LENGTH_AXIS]
+        return length if isinstance(length, int) else None
+
+    def empty_cache(self, batch_size: int) -> Array:
+        """Before the first token: no rows if it grows, and zeros if its size is fixed."""
+        shape = [size if isinstance(size, int) else batch_size for size in self.shape or ()]
+        if self.past_axis is not None:
+            shape[self.past_axis] = 0
+        return np.zeros(shape, self.dtype)
 
     @property
     def past_axis(self) -> int | None:
@@ -71,8 +111,23 @@ def output_ports(model: ir.Model) -> list[Port]:
 
 def _port(value: ir.Value) -> Port:
     shape = None if value.shape is None else tuple(_dimension(dim) for dim in value.shape)
-    dtype = None if value.dtype is None else value.dtype.numpy()
-    return Port(value.name or "", dtype, shape, isinstance(value.type, ir.SequenceType))
+    if shape is not None and len(shape) == 4:
+        demanded = cache_sizes(value) if value.is_graph_input() else {}
+        shape = tuple(
+            size if isinstance(size, int) else demanded.get(axis, size)
+            for axis, size in enumerate(shape)
+        )
+    is_bfloat16 = value.dtype == ir.DataType.BFLOAT16
+    dtype = ir.DataType.FLOAT if is_bfloat16 else value.dtype
+    return Port(
+        value.name or "",
+        None if dtype is None else dtype.numpy(),
+        shape,
+        sequence=isinstance(value.type, ir.SequenceType),
+        is_bfloat16=is_bfloat16,
+        shown_role=length_held_by(value),
+        slides=is_sliding_window(value),
+    )
 
 
 def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
@@ -86,19 +141,29 @@ def has_cache(ports: Sequence[Port]) -> bool:
     return any(port.role == "cache" for port in ports)
 
 
+def takes_padding(ports: Sequence[Port]) -> bool:
+    """Whether a mask hides padding from it. Attention with a sliding cache refuses any."""
+    return any(port.role == "mask" for port in ports) and not any(port.slides for port in ports)
+
+
+def cache_capacity(ports: Sequence[Port]) -> int | None:
+    """The most tokens that a decoder with these inputs can hold; None if its caches never fill."""
+    return min(filter(None, (port.capacity for port in ports)), default=None)
+
+
 def is_cross_cache(name: str) -> bool:
     """Whether a cache holds the encoder's keys or values, and so has the source's length."""
     return ".encoder." in name
 
 
 def cache_outputs(inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, str]:
-    """For each cache that grows, the output that fills it for the next step."""
+    """For each cache or state, the output that fills it for the next step."""
 
     def layer(port: Port) -> str:
         return re.sub(r"^(past|present)(_key_values(?=\.))?", "", port.name)
 
     presents = {layer(port): port.name for port in outputs}
-    caches = (p for p in inputs if named_role(p.name) == "cache" and p.past_axis is not None)
+    caches = (port for port in inputs if named_role(port.name) == "cache")
     return {port.name: presents[layer(port)] for port in caches if layer(port) in presents}
 
 
@@ -156,8 +221,10 @@ class Signature:
 
 
 def _masks(model: ir.Model) -> Iterator[tuple[str, _Mask]]:
-    ports, values = input_ports(model), {value.name: value for value in model.graph.inputs}
-    tokens = [p for p in ports if named_role(p.name) not in ("mask", "cache", "use_cache")]
+    ports = input_ports(model)
+    values = {value.name: value for value in model.graph.inputs}
+    others = ("mask", "cache", "use_cache", "logits_to_keep")
+    tokens = [port for port in ports if named_role(port.name) not in others]
     for port in ports:
         if port.role != "mask" or len(port.shape or "??") != 2:
             continue

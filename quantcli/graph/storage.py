@@ -152,5 +152,5 @@ def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtoco
     """A tensor cast to another type, a slice at a time."""
     if tensor.nbytes < LARGE_BYTES:
         return ir.Tensor(tensor.numpy().astype(dtype.numpy()))
-    chunks = (chunk.astype(dtype.numpy(), order="C").data for chunk in row_chunks(tensor))
+    chunks = (chunk.astype(dtype.numpy(), order="C").tobytes() for chunk in row_chunks(tensor))
     return spill(chunks, dtype, tensor.shape.numpy())

@@ -17,6 +17,7 @@ from quantcli.calibration.statistics import Statistics
 from quantcli.calibration.watched import watched_tensors
 from quantcli.config import Config
 from quantcli.data.split import DataSplit
+from quantcli.emission.float16.source import restore_source_type
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Criteria
 from quantcli.graph.edit import name_of
@@ -73,6 +74,7 @@ def finished(recipe: Recipe, source: Source, config: Config, progress: Progress)
     """The model to write. A search judges its candidates without these last changes."""
     _require_finite_ranges(recipe, source.path)
     model = recipe.build(progress, in_half=config.float_type == "fp16")
+    restore_source_type(model)
     settle_versions(model, source, config)
     return model
 

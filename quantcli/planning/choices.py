@@ -1,5 +1,6 @@
 """Each layer's precision, from the settings and from what the layer allows."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -8,8 +9,9 @@ import onnx_ir as ir
 
 from quantcli.config import Rule
 from quantcli.config.quantization import QuantizationSettings
-from quantcli.graph.layers import Layer
+from quantcli.graph.layers import Layer, layers_of
 from quantcli.graph.operators import operator_of
+from quantcli.graph.prepare.half import half_source
 from quantcli.numerics.blocks import GGML_BLOCK
 from quantcli.numerics.formats import (
     FLOAT32,
@@ -84,6 +86,8 @@ def at_precision(
     choice: Choice, layer: Layer, format: Format, target: Target, reason: str | None = None
 ) -> Choice:
     """`choice` moved to `format`, or to the nearest one that the layer has a kernel for."""
+    if layer.kind == "experts" and format.integer and INT8_BLOCK.name in target.formats:
+        return _for_experts(choice, layer, format, reason)
     format = target.substitutes.get(format, format)
     if fallback := target.fallback(layer, format):
         format, reason = fallback
@@ -106,6 +110,22 @@ def at_precision(
     limit = target.limit(layer) if format.ranges else "full"
     reason = reason or format.description.format(block=block)
     return replace(choice, format=format, reason=reason, limit=limit, block=block)
+
+
+def _for_experts(choice: Choice, layer: Layer, format: Format, reason: str | None) -> Choice:
+    """One kernel takes all of a node's experts, so no search may move one weight alone."""
+    if format.bits == 8:
+        format = INT8_BLOCK
+    elif half_source(layer.weight) is not None:
+        format = INT4_SIGNED  # a GPU's model, and not every GPU's kernel takes zero points
+    elif format.zero_points == "float":
+        format = INT4
+    block = GGML_BLOCK if isinstance(format, GgmlFormat) else choice.block
+    block = math.gcd(block, *(weight.fan_in for weight in layers_of(layer.node)))
+    if isinstance(format, GgmlFormat) and block != GGML_BLOCK:
+        format = INT4
+    reason = reason or f"experts' weights in blocks of {block}"
+    return replace(choice, format=format, reason=reason, limit="full", block=block, pinned=True)
 
 
 def has_kernel(layer: Layer, format: Format) -> bool:

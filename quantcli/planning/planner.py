@@ -84,6 +84,7 @@ class Planner:
         """`moves` overrides layers' choices, and `clips` tensors' ranges."""
         choices = {**self._choices, **(moves or {})}
         self._match_lstm_weights(choices)
+        self._match_experts(choices)
         nodes, cost = self._place(choices)
         for layer in self.layers:
             if choices[layer.key].format.static and layer.node not in nodes:
@@ -120,6 +121,8 @@ class Planner:
         choice = plan.layers[layer.key]
         if layer.kind == "lstm" and choice.format.ranges:  # its kernel needs the other weight too
             choice = replace(choice, format=INT8_WEIGHTS)
+        if layer.kind == "experts":
+            return Plan({x.key: choice for x in layers_of(layer.node)}, Wiring(), {})
         if not choice.format.static:
             return Plan({layer.key: choice}, Wiring(), {})
         whole = self.target.wire(self.model, [layer.node], self.scales.has_range)
@@ -150,7 +153,7 @@ class Planner:
         tied = len({other.kind == "table" for other in self.sharers[layer.weight]}) > 1
         choice = first_choice(layer, self._config, self.target, tied)
         if exact and choice.format is not FLOAT32:
-            return left_alone("its result decides a shape, and must stay exact")
+            return left_alone("its result decides a shape or picks experts, and must stay exact")
         in_float = (
             self._config.oldest_release or EIGHT_BIT_BLOCKS_IN_FLOAT
         ) >= EIGHT_BIT_BLOCKS_IN_FLOAT
@@ -241,6 +244,13 @@ class Planner:
         for layer in weights:
             if layer.node in in_float and choices[layer.key].format.ranges:
                 choices[layer.key] = self.moved(choices[layer.key], layer, INT8_WEIGHTS, _PARTNER)
+
+    def _match_experts(self, choices: dict[str, Choice]) -> None:
+        """One kernel takes all of a node's experts, so they get the finest format among theirs."""
+        for node in {layer.node for layer in self.layers if layer.kind == "experts"}:
+            keys = [layer.key for layer in layers_of(node)]
+            finest = max((choices[key] for key in keys), key=lambda choice: choice.format.bits)
+            choices.update(dict.fromkeys(keys, finest))
 
     def _match_sharers(self, choices: dict[str, Choice]) -> None:
         """Give a shared weight one limit, so that it is stored once."""

@@ -13,16 +13,18 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from quantcli.algorithms.equalization.groups import find_groups
+from quantcli.algorithms.equalization.groups import Group, find_groups
 from quantcli.algorithms.equalization.rescale import rescale
 from quantcli.algorithms.equalization.strength import Noise, best_divisor
 from quantcli.arrays import Array
 from quantcli.calibration.statistics import TensorStatistics
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import find_layers
+from quantcli.graph.prepare.half import source_types
 
 # How much of a group's noise may remain for rescaling to be worth it, free or with a new Mul.
-_WORTH_FOLDING, _WORTH_A_NODE = 0.95, 0.7
+_WORTH_FOLDING = 0.95
+_WORTH_A_NODE = 0.7
 # With no data to observe it again, a rescaled feature map can no longer be clipped.
 _WORTH_A_HISTOGRAM = 0.2
 
@@ -50,19 +52,28 @@ def equalize(
     """
     model = model.clone()
     layers = [layer for layer in find_layers(model) if layer.key in noise]
+    in_half = source_types(model) is not None
     chosen = []
     for group in find_groups(layers):
         names = set(map(name_of, (*group.values, *group.passed)))
-        breaks_kernels = group.needs_node and (
-            any(name in written for name in names)
-            or not any(noise[x.key].input_steps for x in group.readers)
-        )
-        if breaks_kernels or any(name in fixed for name in names):
+        if not names.isdisjoint(fixed):
+            continue
+        if group.needs_node and not (names.isdisjoint(written) and _may_add_node(group, noise)):
             continue
         divisor, remaining = best_divisor(group, statistics, noise, written, fit_statistics)
-        worth = _WORTH_A_NODE if group.needs_node else _WORTH_FOLDING
-        if remaining < (
-            worth if fit_statistics or group.readers[0].kind != "conv" else _WORTH_A_HISTOGRAM
-        ):
+        if in_half and not group.clamps:
+            divisor = divisor / divisor.min()  # no value grows, so none can overflow
+        if remaining < _worth(group, has_data=bool(fit_statistics)):
             chosen.append((group, divisor))
     return Equalized(model, rescale(model, chosen), len(chosen))
+
+
+def _may_add_node(group: Group, noise: Mapping[str, Noise]) -> bool:
+    rounds_inputs = any(noise[layer.key].input_steps for layer in group.readers)
+    return rounds_inputs or group.follows_cached_attention
+
+
+def _worth(group: Group, has_data: bool) -> float:
+    if group.readers[0].kind == "conv" and not has_data:
+        return _WORTH_A_HISTOGRAM
+    return _WORTH_A_NODE if group.needs_node else _WORTH_FOLDING

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from quantcli.graph.attention import is_cached_attention
 from quantcli.graph.edit import is_constant, name_of, producer
 from quantcli.graph.flow import clamp_bounds, keeps_channels
 from quantcli.graph.layers import Layer
@@ -28,6 +29,11 @@ class Group:
     clamps: dict[str, Range] = field(default_factory=dict)  # a Clip's output, and its bounds
     needs_node: bool = False  # nothing can absorb the division, so a new Mul does it
 
+    @property
+    def follows_cached_attention(self) -> bool:
+        """Its values could absorb the division, but a cache must hold what the source's does."""
+        return is_cached_attention(self.values[0].producer())
+
 
 def find_groups(layers: list[Layer]) -> Iterator[Group]:
     """`layers` are those whose weights may change."""
@@ -46,6 +52,14 @@ def find_groups(layers: list[Layer]) -> Iterator[Group]:
         yield group
 
 
+def gain_slots(node: ir.Node, channel_axis: int) -> tuple[int, ...]:
+    """The inputs with which a normalization scales and shifts the channels on that axis."""
+    operator = operator_of(node)
+    if operator.gain_axis == channel_axis:
+        return 1, 2
+    return operator.fused_gains if channel_axis == -1 else ()
+
+
 def _same_channels(layer: Layer, other: Layer) -> bool:
     return (layer.kind, layer.input_channels) == (other.kind, other.input_channels)
 
@@ -60,7 +74,9 @@ class _GroupFinder:
     """Spreads from a layer's input through every node that a rescaling passes through."""
 
     def __init__(self, index: _Index, start: Layer) -> None:
-        self._index, self._start, self._group = index, start, Group()
+        self._index = index
+        self._start = start
+        self._group = Group()
         self._products: dict[ir.Node, None] = {}
         self._members: set[ir.Value] = set()
         self._splits: set[ir.Node | None] = set()  # they split attention's values into heads
@@ -81,29 +97,27 @@ class _GroupFinder:
 
     def _absorb(self, value: ir.Value) -> bool:
         """Have whatever makes `value` do the dividing, or leave that to its inputs."""
-        node, group, start = value.producer(), self._group, self._start
+        node = value.producer()
+        group = self._group
+        start = self._start
         if layer := self._index.by_output.get(value):
             group.writers.append(layer)
             bias_is_computed = any(layer.node.inputs[2:]) and layer.bias_use is None
-            return (layer.kind, layer.outputs) == (
-                start.kind,
-                start.input_channels,
-            ) and not bias_is_computed
+            same_channels = layer.kind == start.kind and layer.outputs == start.input_channels
+            return same_channels and not bias_is_computed
         if start.kind == "linear" and (path := _path_to_values(value)):
             group.passed += path[:-1]
             self._add(path[-1])
             self._splits.add(path[-2].producer())
             return True
-        if (
-            node is None
-            or value is not node.outputs[0]
-            or not keeps_channels(node, start.channel_axis)
-        ):
+        if node is None or value is not node.outputs[0]:
             return False
-        if operator_of(node).gain_axis == start.channel_axis:
-            gains = [(i, v) for i, v in enumerate(node.inputs) if i in (1, 2) and v is not None]
+        if slots := gain_slots(node, start.channel_axis):
+            gains = [(i, v) for i, v in enumerate(node.inputs) if i in slots and v is not None]
             group.constants += [(node, i) for i, _ in gains]
             return all(is_constant(v) and v.shape == [start.input_channels] for _, v in gains)
+        if not keeps_channels(node, start.channel_axis):
+            return False
         if has(node, Trait.GATES):
             self._products[node] = None
             inputs = data_inputs(node)
@@ -133,10 +147,10 @@ class _GroupFinder:
 
     def _absorbs_scaling(self, value: ir.Value) -> int:
         """Which factor of a product is likelier to take the division."""
+        if value in self._index.by_output:
+            return 2
         maker = value.producer()
-        return (
-            2 if value in self._index.by_output else bool(maker and operator_of(maker).homogeneous)
-        )
+        return 1 if maker and operator_of(maker).homogeneous else 0
 
     def _settle(self, product: ir.Node) -> bool:
         """Exactly one factor of a product must be divided."""

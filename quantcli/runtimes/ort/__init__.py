@@ -16,6 +16,7 @@ from quantcli.errors import InputError, ScratchError, UnknownOperatorError
 from quantcli.graph.storage import scratch, scratch_folder
 from quantcli.report_types import RuntimeInfo
 from quantcli.runtimes.ort.custom_ops import current_libraries, register
+from quantcli.runtimes.ort.half import without_bfloat16
 from quantcli.runtimes.ort.kernels import OrtKernels
 from quantcli.runtimes.ort.options import (
     Adjust,
@@ -53,6 +54,8 @@ class OnnxRuntime:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         for change in self.changes:
             change(options)
+        if isinstance(model, ir.Model):
+            model = without_bfloat16(model)
         return OrtSession(model, str(self.label), options, self.provider)
 
     def kernels(self, model: ir.Model | Path) -> OrtKernels:

@@ -1,13 +1,26 @@
-"""Make float16's rounding and overflow show on the CPU, whose kernels compute in float32."""
+"""Run 16-bit floats on the CPU, whose kernels compute in float32."""
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import Editor, name_of
-from quantcli.graph.prepare.half import widen_half
+from quantcli.graph.edit import Editor, all_values, name_of
+from quantcli.graph.prepare.half import retype_as_float32, widen_half
 from quantcli.graph.prepare.shapes import forget_shapes, infer_shapes
 
 _HALF = ir.DataType.FLOAT16
 _FLOAT = ir.DataType.FLOAT
+
+
+def has_bfloat16(model: ir.Model) -> bool:
+    return any(value.dtype == ir.DataType.BFLOAT16 for value in all_values(model))
+
+
+def without_bfloat16(model: ir.Model) -> ir.Model:
+    """A float32 copy, if it has that type: the CPU lacks its kernels, and NumPy its arrays."""
+    if not has_bfloat16(model):
+        return model
+    model = model.clone()
+    retype_as_float32(model, [ir.DataType.BFLOAT16])
+    return model
 
 
 def with_half_rounding(model: ir.Model) -> ir.Model:
