@@ -31,6 +31,7 @@ from quantcli.cli.streams import announce, write_result
     "eval-data",
     "calibration",
     "keep-failed",
+    "suffix",
     "sample-limit",
     "time-limit",
     "resume",

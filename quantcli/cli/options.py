@@ -145,6 +145,7 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "Output": {
         "report": _path("FILE", "Write a .json, .html or .md report. Repeatable.", multiple=True),
+        "suffix": _value("NAME", "Write a folder's graphs as STEM_NAME.onnx, for Transformers.js."),
         "json": _switch("Print the report's JSON, and nothing else."),
         "quiet": _switch("Print only warnings and errors."),
         "config": _path("FILE", "Read settings and per-layer rules from TOML; flags win."),

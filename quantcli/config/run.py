@@ -1,5 +1,6 @@
 """The settings that say where and how a run goes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -20,10 +21,15 @@ class RunSettings(Part):
     resume: bool = False
     time_limit: Amount | None = None  # seconds
     scheduler: str | None = None
+    suffix: str | None = None  # of the names of a folder's graphs
     custom_ops: Sequence[NonEmptyPath] = ()  # ONNX Runtime operator libraries
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.suffix is not None and not re.fullmatch(r"[A-Za-z0-9][\w-]{0,31}", self.suffix):
+            raise InputError(
+                f"--suffix {self.suffix!r}: give a short name of letters and digits, such as q4."
+            )
         index, count = self.shard or (1, 1)
         if not 1 <= index <= count:
             raise InputError(

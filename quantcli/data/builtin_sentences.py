@@ -12,7 +12,7 @@ from quantcli.data.stream import BatchStream
 from quantcli.data.texts.tokens import can_encode
 from quantcli.errors import InputError
 from quantcli.files import PathLike
-from quantcli.graph.signature import ids_port, input_ports
+from quantcli.graph.signature import ids_port, input_ports, takes_padding
 
 # Written for this project by a language model. Kinds and lengths are mixed throughout, so that
 # any run of lines is varied.
@@ -28,12 +28,11 @@ def builtin_batches(
     ids = ids_port(ports)
     if ids is None or not can_encode(ids, ports):
         return None
-    masked = any(port.role == "mask" for port in ports)
     # The flags that describe the user's own files do not apply.
     settings = DataSettings(
         tokenizer=config.tokenizer, max_length=config.max_length, keep_lines=True, limit=most
     )
-    if masked and not fixed_batch(ids):
+    if takes_padding(ports) and not fixed_batch(ids):
         settings = replace(settings, batch_size=_BATCH)
     reading = Reading(model, ports, settings, None if model_path is None else Path(model_path))
     try:

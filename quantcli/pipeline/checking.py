@@ -27,6 +27,7 @@ from quantcli.planning.targets import runtime_of
 from quantcli.progress import Progress
 from quantcli.report_types import RuntimeInfo
 from quantcli.runtimes import Kernels, Session
+from quantcli.runtimes.ort.half import has_bfloat16
 from quantcli.runtimes.target_runtime import TargetRuntime
 
 _RANDOM_BATCHES = 2  # to time on, when there is no data
@@ -99,7 +100,8 @@ class Checker:
         """Have the target's runtime load the graphs and try a batch, before any data is used up."""
         kernels = {}
         for source in other.sources:
-            model = source.model if len(source.files) > 1 else source.path
+            as_written = len(source.files) == 1 and not has_bfloat16(source.model)
+            model = source.path if as_written else source.model
             if found := runtime.kernels(model, self.label(source)):
                 kernels[source] = found
         if kernels and first and not runtime.is_reference:
@@ -126,7 +128,8 @@ class Checker:
             return runtime.for_error(source.model, self.label(source), loaded.kernels.get(source))
 
         sessions = self.subject.rivals(loaded.subject, open_own, open_other)
-        eval_set = replace(eval_set, doubts=[*eval_set.doubts, *runtime.doubts])
+        doubts = [*eval_set.doubts, *self.subject.doubts(), *runtime.doubts]
+        eval_set = replace(eval_set, doubts=doubts)
         show = self.subject.config.show_samples
         return evaluate(sessions, eval_set, self.criteria, show, self.progress)
 

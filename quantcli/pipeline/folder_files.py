@@ -43,8 +43,13 @@ class FolderFiles:
             yield f"Left out of the folder, as {what}: {listed(x.as_posix() for x in names)}."
 
 
-def sort_files(root: Path, graphs: Sequence[Path], run_inputs: Collection[Path]) -> FolderFiles:
-    """`graphs` are the files that are quantized, and `run_inputs` the user's samples and code."""
+def sort_files(
+    root: Path, graphs: Sequence[Path], run_inputs: Collection[Path], carried: Collection[Path]
+) -> FolderFiles:
+    """`graphs` are the files that are quantized, and `run_inputs` the user's samples and code.
+
+    `carried` are copied, though they hold graphs.
+    """
     files = FolderFiles(root)
     quantized = {path.resolve() for path in graphs}
     private = {path.resolve() for path in run_inputs}
@@ -53,6 +58,8 @@ def sort_files(root: Path, graphs: Sequence[Path], run_inputs: Collection[Path])
     least_copy = _COPY_SHARE * sum(path.stat().st_size for path in quantized)
 
     def why_left_out(file: Path) -> str | None:
+        if file in carried:
+            return None
         if _GRAPH.search(file.name):
             return "graphs that were not quantized"
         if not private.isdisjoint([file.resolve(), *_folders_below(root, file)]):

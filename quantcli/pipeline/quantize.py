@@ -60,6 +60,11 @@ def quantize(
     config = config or Config()
     output = Path(output)
     into_folder = is_folder(model)
+    if config.suffix and not into_folder:
+        raise InputError(
+            f"--suffix {config.suffix}: names the graphs of a folder, and {model} is not one. "
+            "Give the whole name with -o."
+        )
     reports = report_paths(config, output, "quantize", is_folder=into_folder)
     require_provider(config.provider)
     runtime = checking_runtime(config)
@@ -77,8 +82,10 @@ def quantize(
     files = None
     if into_folder:
         graphs = [file for subject in subjects for file in subject.files]
-        files = sort_files(Path(model), graphs, list(private_inputs(data, streams, config)))
-    drafting = _drafting(output, files, [*reports, *checkpoints], inputs)
+        carried = [file for subject in subjects for file in subject.carried_files]
+        private = list(private_inputs(data, streams, config))
+        files = sort_files(Path(model), graphs, private, carried)
+    drafting = _drafting(output, files, [*reports, *checkpoints], inputs, config.suffix)
 
     schedule = Schedule(subjects, started, progress, checkpoint)
     with drafting as draft:
@@ -110,7 +117,11 @@ def _open(
 
 
 def _drafting(
-    output: Path, files: FolderFiles | None, others: Sequence[Path], inputs: Sequence[Path]
+    output: Path,
+    files: FolderFiles | None,
+    others: Sequence[Path],
+    inputs: Sequence[Path],
+    suffix: str | None,
 ) -> AbstractContextManager[Draft]:
     """It refuses an output, or one of the `others` that are written, that must not be."""
     if files is None:
@@ -123,7 +134,7 @@ def _drafting(
         )
     check_folder(output, inputs, others, holds="a model")
     check_outputs([*(output / name for name in files.copied), *others], inputs)
-    return folder_draft(output, files, others)
+    return folder_draft(output, files, others, suffix)
 
 
 def _checked(

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from quantcli.config.data import DataSettings
 from quantcli.data.companions import parsing
+from quantcli.data.companions.genai import GenaiConfig
 from quantcli.data.companions.generation import GenerationConfig, generation_keys
 from quantcli.data.companions.model import ModelConfig, Pooling
 from quantcli.data.companions.parsing import Settings
@@ -68,11 +69,17 @@ class Companions:
         return self.read("1_Pooling/config.json", Pooling)
 
     @cached_property
+    def genai(self) -> GenaiConfig:
+        return self.read("genai_config.json", GenaiConfig)
+
+    @cached_property
     def generation(self) -> GenerationConfig:
         model_path = self.find("config.json")
         own_path = self.find("generation_config.json")
         keys = generation_keys(self._object(model_path), self._object(own_path))
-        return self._typed(keys, GenerationConfig, own_path or model_path)
+        keys |= self.genai.generation_keys
+        path = self.find("genai_config.json") or own_path or model_path
+        return self._typed(keys, GenerationConfig, path)
 
     @cached_property
     def vocabulary(self) -> dict[int, str]:

@@ -11,6 +11,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True):
     architectures: list[str] = []
     model_type: str | None = None
     is_encoder_decoder: bool = False
+    tie_word_embeddings: bool = False
     problem_type: str | None = None
     id2label: dict[int, str | int] = {}
     pad_token_id: int | None = None

@@ -16,7 +16,7 @@ from quantcli.data.texts.lines import Row, TextFile, plain_rows
 from quantcli.data.texts.tokens import Encoder
 from quantcli.data.texts.windows import continues_text, join_windows, rows_to_join
 from quantcli.errors import InputError
-from quantcli.graph.signature import Port, ids_port
+from quantcli.graph.signature import Port, ids_port, takes_padding
 
 DEFAULT_BATCH = 8
 _FILES_TO_DESCRIBE = 3
@@ -84,7 +84,7 @@ def read_rows(
             )
             return _batches(windows, len(windows), encoder.batch, size, port, reading)
     # With no mask, the model would take padding for text.
-    size = _batch_size(port, DEFAULT_BATCH if encoder.masked else 1, reading)
+    size = _batch_size(port, DEFAULT_BATCH if takes_padding(reading.ports) else 1, reading)
     reading.notes.append(f"Text: {encoder}, {size} a batch.")
     if first.messages:
         chats = _chats(rows, reading)

@@ -14,9 +14,10 @@ from quantcli.config.data import DataSettings
 from quantcli.data.companions import Companions
 from quantcli.data.conform import describe_ports
 from quantcli.data.reading import Reading, check_size
+from quantcli.data.texts.implied import implied_input, is_implied
 from quantcli.errors import InputError, first_line, missing_extra
 from quantcli.graph.demands import annotated_copy, demands_on, position_limit
-from quantcli.graph.signature import Port
+from quantcli.graph.signature import Port, cache_capacity, input_ports
 
 DEFAULT_MAX_LENGTH = 512
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|endoftext|>", "</s>")
@@ -51,7 +52,10 @@ class Encoder:
         tables = [size + add for size, add in demands_on(value).below if isinstance(size, int)]
         self._vocabulary = min(tables, default=None)
         self._fixed = ids.shape[-1] if ids.shape and isinstance(ids.shape[-1], int) else None
-        longest, asked = self._fixed or position_limit(model), reading.config.max_length
+        longest, asked = (
+            self._fixed or cache_capacity(input_ports(model)) or position_limit(model),
+            reading.config.max_length,
+        )
         if asked and self._fixed and asked > self._fixed:
             raise InputError(f"--max-length {asked}: the model takes {longest} tokens. Lower it.")
         if asked and longest and asked > longest:  # only inferred, so the user may know better
@@ -107,28 +111,17 @@ class Encoder:
         return {port.name: self._fill(port, ids, mask, types) for port in self._ports}
 
     def _fill(self, port: Port, ids: Array, mask: Array, types: Array) -> Array:
-        role = "ids" if port is self._ids else port.role
-        if role == "use_cache":
-            return np.zeros([1] * len(port.shape or ()), bool)
-        if role == "cache":
-            shape = [size if isinstance(size, int) else len(ids) for size in port.shape or ()]
-            shape[port.past_axis or 0] = 0
-            return np.zeros(shape, port.dtype)
-        if role == "positions":
-            positions = np.arange(ids.shape[1])
-            if len(port.shape or ids.shape) == 1:
-                return positions
-            # As in generation, a text's positions count from its first real token.
-            first = mask.argmax(1) if self.masked else np.zeros(len(ids), int)
-            return np.maximum(positions - first[:, None], 0)
-        return mask if role == "mask" else types if role == "types" else ids
+        if port is self._ids or port.role == "ids":
+            return ids
+        if port.role == "types":
+            return types
+        if port.role == "positions" and not self.masked:
+            mask = np.ones_like(mask)  # the padding is then part of the text
+        return implied_input(port, mask, ids.shape[1])
 
 
 def _can_fill(port: Port) -> bool:
-    role = port.role
-    if role == "cache":
-        return port.past_axis is not None
-    return role is not None and len(port.shape or ()) <= 2
+    return is_implied(port) or (port.role == "ids" and len(port.shape or ()) <= 2)
 
 
 class Tokenizer:

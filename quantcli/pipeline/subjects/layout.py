@@ -23,10 +23,10 @@ def graphs_in(folder: Path) -> list[Path]:
 
 
 def only_graph(root: Path) -> Path | None:
-    """A file itself; in a folder, model.onnx or the only .onnx file."""
+    """A file itself; in a folder, model.onnx, its float16 variant, or the only .onnx file."""
     if not is_folder(root):
         return root
     graphs = graphs_at_top(root)
     if len(graphs) == 1:
         return next(iter(graphs.values()))
-    return graphs.get("model.onnx")
+    return graphs.get("model.onnx") or graphs.get("model_fp16.onnx")

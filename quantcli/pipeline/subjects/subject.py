@@ -78,6 +78,11 @@ class Subject(ABC):
     def bytes(self) -> int:
         return sum(file.stat().st_size for file in self.files)
 
+    @property
+    def carried_files(self) -> list[Path]:
+        """Of graphs that are not quantized, and that its program cannot start without."""
+        return []
+
     def with_sources(self, sources: Sequence[Source]) -> Self:
         """The same subject in other graphs, such as the quantized ones."""
         return replace(self, sources=tuple(sources))
@@ -87,6 +92,10 @@ class Subject(ABC):
 
     def notes(self) -> Iterator[str]:
         """What a report's reader should know of how it is run."""
+        yield from ()
+
+    def doubts(self) -> Iterator[str]:
+        """Why a good score would not show a good model."""
         yield from ()
 
     # What each graph is fed.

@@ -7,11 +7,13 @@ import numpy as np
 
 from quantcli.arrays import Array, Batch
 from quantcli.data.conform import describe_ports
+from quantcli.data.texts.implied import implied_input, is_implied
 from quantcli.errors import InputError
 from quantcli.graph.branches import USE_CACHE
 from quantcli.graph.load import Source
 from quantcli.graph.signature import (
     Port,
+    cache_capacity,
     cache_outputs,
     has_cache,
     ids_port,
@@ -19,6 +21,7 @@ from quantcli.graph.signature import (
     is_cross_cache,
     output_ports,
 )
+from quantcli.pipeline.subjects.generation.embedding import TOKEN_IDS, Embed
 from quantcli.pipeline.subjects.layout import RECORD_INSTEAD
 from quantcli.runtimes import Session
 
@@ -56,29 +59,30 @@ class DecoderInputs:
             self.ports.append(_SWITCH)
         self.has_branches = any(port.role == "use_cache" for port in self.ports)
         self.presents = cache_outputs(self.ports, output_ports(sources[0].model))
+        self.takes_embeddings = any(port.role == "embeddings" for port in self.ports)
         self.ids = self._token_port(sources[0], given)
 
-    def feed(self, context: Batch, tokens: Sequence[int], cache: Batch) -> dict[str, Array]:
-        """With a cache, only the last token is new."""
-        known = {**cache, **context}
-        positions = np.arange(len(tokens) - 1 if cache else 0, len(tokens))
+    @property
+    def capacity(self) -> int | None:
+        """The most tokens that its cache and its mask can hold, if their length is fixed."""
+        masks = (port for port in self.ports if port.role == "mask" and "encoder" not in port.name)
+        widths = [port.shape[-1] for port in masks if port.shape]
+        limits = (cache_capacity(self.ports), *widths)
+        return min((limit for limit in limits if isinstance(limit, int)), default=None)
+
+    def feed(self, known: Batch, tokens: Sequence[int], new: int) -> dict[str, Array]:
+        """For the last `new` of `tokens`. `known` has what the loop does not make."""
+        real = np.ones((1, len(tokens)), bool)
         feed = {}
         for port in self.ports:
             if port.name in known:
                 value = known[port.name]
-            elif port.name in self.presents:
-                value = _empty_cache(port)
             elif port is self.ids:
-                value = np.array(tokens)[None, positions]
-            elif port.role == "use_cache":
-                value = np.full([1] * len(port.shape or ()), bool(cache))
-            elif port.role == "positions":
-                is_vector = port.shape is not None and len(port.shape) == 1
-                value = positions if is_vector else positions[None]
-            elif port.role == "types":
-                value = np.zeros((1, len(positions)))
+                value = np.array([tokens[-new:]])
+            elif port.name in self.presents:
+                value = port.empty_cache(batch_size=1)
             else:
-                value = np.ones((1, len(tokens)))  # the mask
+                value = implied_input(port, real, new)
             feed[port.name] = np.asarray(value, port.dtype)
         return feed
 
@@ -87,6 +91,8 @@ class DecoderInputs:
             return InputError(f"{source.path}: cannot be driven, as {cause}. {RECORD_INSTEAD}")
 
         ids = ids_port(self.ports)
+        if ids is None and self.takes_embeddings and ENCODED not in given:
+            ids = TOKEN_IDS
         known = {*self.presents, *given}
         unknown = [
             port
@@ -111,19 +117,31 @@ class DecoderInputs:
 class Decoder:
     """`sessions` has one session, or one for the first step and one for cached steps."""
 
-    def __init__(self, inputs: DecoderInputs, sessions: Sequence[tuple[Source, Session]]) -> None:
+    def __init__(
+        self,
+        inputs: DecoderInputs,
+        sessions: Sequence[tuple[Source, Session]],
+        embed: Embed | None = None,
+    ) -> None:
         self.inputs = inputs
         self._sessions = [(session, input_names(source)) for source, session in sessions]
+        self._embed = embed
+
+    def feed(self, context: Batch, tokens: Sequence[int], cache: Batch) -> dict[str, Array]:
+        """With a cache, only the last token is new."""
+        new = 1 if cache else len(tokens)
+        embedded = self._embed(np.array([tokens[-new:]])) if self._embed else {}
+        return self.inputs.feed({**cache, **context, **embedded}, tokens, new)
 
     def start(self, context: Batch, tokens: Sequence[int]) -> Prefix:
-        outputs = self._run(self.inputs.feed(context, tokens, {}))
+        outputs = self._run(self.feed(context, tokens, {}))
         cache = {}
         for past, present in self.inputs.presents.items():
             cache[past] = frozen(outputs[present]) if is_cross_cache(past) else outputs[present]
         return Prefix(context, tuple(tokens), len(tokens), cache, _last_logits(outputs))
 
     def step_feed(self, prefix: Prefix, token: int) -> dict[str, Array]:
-        return self.inputs.feed(prefix.context, (*prefix.tokens, token), prefix.cache)
+        return self.feed(prefix.context, (*prefix.tokens, token), prefix.cache)
 
     def advance(self, prefix: Prefix, token: int) -> Prefix:
         outputs = self._run(self.step_feed(prefix, token))
@@ -144,10 +162,10 @@ class Decoder:
 def last_steps(source: Source, session: Session, batches: Sequence[Batch]) -> list[Batch]:
     """For the first prompt of each batch: its last token, with the rest in the cache.
 
-    Empty for a graph with no cache.
+    Empty for a graph with no cache, or no token ids.
     """
     ports = input_ports(source.model)
-    if not has_cache(ports):
+    if not has_cache(ports) or ids_port(ports) is None:
         return []
     given = [port.name for port in ports if port.name.startswith("encoder_")]
     decoder = Decoder(DecoderInputs([source], given), [(source, session)])
@@ -176,11 +194,6 @@ def _last_logits(outputs: Mapping[str, Array]) -> Array:
     return outputs["logits"][0, -1].copy()
 
 
-def _empty_cache(port: Port) -> Array:
-    shape = [size if isinstance(size, int) else 1 for size in port.shape or ()]
-    shape[port.past_axis or 0] = 0
-    return np.zeros(shape)
-
-
 def _is_made_by_the_loop(port: Port) -> bool:
-    return port.role in ("mask", "positions", "types", "use_cache") and len(port.shape or ()) <= 2
+    """A cache is so only if an output gives the next one."""
+    return port.role == "embeddings" or (is_implied(port) and port.role != "cache")

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
+import msgspec
 import onnx_ir as ir
 
 from quantcli.arrays import Batch
@@ -19,8 +21,8 @@ from quantcli.errors import InputError
 from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.tasks.generation import Generation, Transcription
 from quantcli.graph.branches import branching_node, join_branches, take_branch
-from quantcli.graph.load import Source
-from quantcli.graph.signature import Port, ids_port, input_ports
+from quantcli.graph.load import Source, model_files
+from quantcli.graph.signature import Port, ids_port, input_ports, output_ports
 from quantcli.pipeline.samples import SampleSet
 from quantcli.pipeline.subjects.generation.decoder import (
     ENCODED,
@@ -30,7 +32,15 @@ from quantcli.pipeline.subjects.generation.decoder import (
 )
 from quantcli.pipeline.subjects.generation.decoding import Decoding
 from quantcli.pipeline.subjects.generation.driver import Driver
-from quantcli.pipeline.subjects.generation.feeds import decoder_feeds, one_by_one
+from quantcli.pipeline.subjects.generation.embedding import (
+    Embed,
+    HeadRows,
+    embed_by_graph,
+    embeddings_port,
+    taking_tokens,
+)
+from quantcli.pipeline.subjects.generation.feeds import decoder_feeds, embedder_feeds, one_by_one
+from quantcli.pipeline.subjects.generation.files import ExportFiles
 from quantcli.pipeline.subjects.generation.rivals import Follower, Leader
 from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject, share_of_gates
 from quantcli.planning.targets import target_of
@@ -46,18 +56,23 @@ _MOST_ANSWERED_TOKENS = 128
 
 @dataclass(frozen=True)
 class GeneratingExport(Subject):
-    """After any encoder come the decoder's file, or those of its first and its cached steps."""
+    """Its sources are any encoder, then any embedder, then the decoder's one or two files."""
 
-    has_encoder: bool
+    layout: ExportFiles  # of the float model, also in a copy with other sources
     companions: Companions
 
     @property
     def encoder(self) -> Source | None:
-        return self.sources[0] if self.has_encoder else None
+        return self.sources[0] if self.layout.encoder else None
+
+    @property
+    def embedder(self) -> Source | None:
+        place = 1 if self.encoder else 0
+        return self.sources[place] if self.layout.embedder else None
 
     @property
     def decoder_sources(self) -> Sequence[Source]:
-        return self.sources[1:] if self.has_encoder else self.sources
+        return [x for x in self.sources if x is not self.encoder and x is not self.embedder]
 
     @cached_property
     def decoder(self) -> Source:
@@ -69,18 +84,34 @@ class GeneratingExport(Subject):
 
     @property
     def graphs(self) -> Sequence[Source]:
-        return [self.encoder, self.decoder] if self.encoder else [self.decoder]
+        return [graph for graph in (self.encoder, self.embedder, self.decoder) if graph]
 
     def sources_of(self, graph: Source) -> Sequence[Source]:
-        return [graph] if graph is self.encoder else self.decoder_sources
+        return self.decoder_sources if graph is self.decoder else [graph]
+
+    @property
+    def carried_files(self) -> list[Path]:
+        return [file for graph in self.layout.unused for file in model_files(graph)]
 
     @cached_property
     def decoder_inputs(self) -> DecoderInputs:
-        return DecoderInputs(self.decoder_sources, given=[ENCODED] if self.encoder else [])
+        given = [ENCODED] if self.encoder else []
+        if self.embedder:
+            given += [port.name for port in output_ports(self.embedder.model)]
+        return DecoderInputs(self.decoder_sources, given)
+
+    @cached_property
+    def head_rows(self) -> HeadRows | None:
+        """They stand in for an embedding table that is in none of its graphs."""
+        port = None if self.embedder else embeddings_port(self.decoder)
+        return HeadRows.of(self.decoder, port) if port else None
 
     @cached_property
     def decoding(self) -> Decoding:
         config = self.companions.generation
+        if capacity := self.decoder_inputs.capacity:
+            positions = min(capacity, config.positions or capacity)
+            config = msgspec.structs.replace(config, positions=positions)
         most = _MOST_ANSWERED_TOKENS if self.encoder else _MOST_CONTINUED_TOKENS
         return Decoding(config, most_tokens=min(most, config.max_new_tokens or most))
 
@@ -99,11 +130,20 @@ class GeneratingExport(Subject):
         if config.do_sample or config.num_beams > 1:
             way += ", though the config asks to sample or search"
         yield f"{way}, for up to {self.decoding.most_tokens} tokens a sample."
+        if self.layout.unused:
+            names = ", ".join(path.name for path in self.layout.unused)
+            yield f"Copied as they are, since text does not reach them: {names}."
+        if any(port.is_bfloat16 for port in self.decoder_inputs.ports):
+            yield "bfloat16 is run as float32 here, so its rounding and its speed do not show."
+
+    def doubts(self) -> Iterator[str]:
+        if self.head_rows and not self.companions.model.tie_word_embeddings:
+            yield "no graph embeds tokens, so the output head's weights stood in for the table"
 
     def read(self, data: Data | None, config: Config) -> SampleSet:
         first = self.sources[0]
         config = replace(config, batch_size=1)
-        return self._requests(open_batches(data, first.model, config, first.path, prompts=True))
+        return self._requests(open_batches(data, self._reader, config, first.path, prompts=True))
 
     def read_to_calibrate(self, data: Data | None) -> SampleSet:
         limit = self.config.limit
@@ -116,12 +156,14 @@ class GeneratingExport(Subject):
 
     def read_builtin(self) -> SampleSet | None:
         first = self.sources[0]
-        stream = builtin_batches(first.model, self.config, first.path, _MOST_BUILTIN_REQUESTS)
+        stream = builtin_batches(self._reader, self.config, first.path, _MOST_BUILTIN_REQUESTS)
         return self._requests(stream) if stream else None
 
     def feeds(self, graph: Source, samples: SampleSet) -> SampleSet:
         if graph is self.encoder:
             batches = RawBatches((RawBatch(*pair) for pair in samples.traced()), samples.total)
+        elif graph is self.embedder:
+            batches = RawBatches(embedder_feeds(graph, samples), samples.total)
         else:
             driver = self.driver(self.open_float)
             batches = RawBatches(decoder_feeds(driver, samples, self.config.seed), None)
@@ -133,6 +175,9 @@ class GeneratingExport(Subject):
         config = self.config
         own = share_of_gates(config, graph.bytes / sum(source.bytes for source in self.sources))
         own = replace(own, task="auto", labels=None, metric=None, min_metric=None)
+        if graph is self.embedder:  # a table has nothing to search for, or to calibrate
+            own = replace(own, effort="fast", calibration=None, min_score=None, min_agreement=None)
+            return replace(own, mode="weights") if own.effective_mode == "static" else own
         if graph is self.encoder:  # it has no tokens to score
             strict = config.strict or bool(config.min_score or config.min_agreement)
             return replace(own, strict=strict, min_score=None, min_agreement=None)
@@ -155,12 +200,12 @@ class GeneratingExport(Subject):
         self, other: Self, open_own: OpenSession, open_other: OpenSession
     ) -> tuple[Session, Session]:
         leader = Leader(self.driver(open_own))
-        return leader, Follower(other.driver(open_other), leader)
+        return leader, Follower(other.driver(open_other, self.head_rows), leader)
 
     def runs(self, samples: Sequence[Batch], open_session: OpenSession) -> list[GraphRun]:
         driver = self.driver(open_session)
         prefixes = [driver.begin(request) for request in samples]
-        prompts = (self.decoder_inputs.feed(x.context, x.tokens, {}) for x in prefixes)
+        prompts = (driver.decoder.feed(x.context, x.tokens, {}) for x in prefixes)
         steps = (driver.decoder.step_feed(x, driver.choose(x)) for x in prefixes)
         first = self.source_of("prompt")
         cached = self.source_of("step")
@@ -192,17 +237,29 @@ class GeneratingExport(Subject):
         yield first, take_branch(model, first.model, cached=False)
         yield cached, take_branch(model, cached.model, cached=True)
 
-    def driver(self, open_session: OpenSession) -> Driver:
+    def driver(self, open_session: OpenSession, head_rows: HeadRows | None = None) -> Driver:
+        """`head_rows` are another model's, where both must get the same embeddings."""
         encoder = open_session(self.encoder) if self.encoder else None
+        embed: Embed | None = head_rows or self.head_rows
+        if self.embedder:
+            embed = embed_by_graph(self.embedder, open_session(self.embedder))
         sessions = [(source, open_session(source)) for source in self.decoder_sources]
-        return Driver(encoder, Decoder(self.decoder_inputs, sessions), self.decoding)
+        return Driver(encoder, Decoder(self.decoder_inputs, sessions, embed), self.decoding)
+
+    @cached_property
+    def _reader(self) -> ir.Model:
+        """The model that samples are read for."""
+        if self.encoder:
+            return self.encoder.model
+        first = self.decoder_sources[0]
+        return taking_tokens(first) if self.decoder_inputs.takes_embeddings else first.model
 
     @property
     def _ids(self) -> Port | None:
-        return ids_port(input_ports(self.sources[0].model))
+        return ids_port(input_ports(self._reader))
 
     def _requests(self, stream: BatchStream) -> SampleSet:
-        requests = one_by_one(stream, self._ids, as_prompts=not self.has_encoder)
+        requests = one_by_one(stream, self._ids, as_prompts=self.encoder is None)
         return SampleSet(stream, requests, total=None)
 
     def _text_of(self) -> Callable[[Sequence[int]], str]:

@@ -7,9 +7,11 @@ import numpy as np
 from quantcli.arrays import Batch
 from quantcli.data.reading import RawBatch
 from quantcli.data.stream import BatchStream
+from quantcli.graph.load import Source
 from quantcli.graph.signature import Port
 from quantcli.pipeline.samples import SampleSet, Traced, traced
 from quantcli.pipeline.subjects.generation.driver import Driver
+from quantcli.pipeline.subjects.generation.embedding import embedding_feed
 
 _CACHED_STEPS = 3  # a request, where they have a branch of their own
 _CACHED_ONE_IN = 8  # requests, where they run the same nodes as the prompt
@@ -48,7 +50,7 @@ def decoder_feeds(driver: Driver, requests: SampleSet, seed: int) -> Iterator[Ra
                 place = seen if seen < wanted else generator.integers(seen + 1)  # a reservoir
                 if place < wanted and prefix.cache and driver.decoding.has_room(len(tokens) + 1):
                     steps[place : place + 1] = [decoder.step_feed(prefix, token)]
-        for feed in (decoder.inputs.feed(context, tokens, {}), *steps):
+        for feed in (decoder.feed(context, tokens, {}), *steps):
             yield RawBatch(feed, origins)
 
 
@@ -58,3 +60,9 @@ def _without_padding(request: Batch, ids: Port) -> Batch:
     if mask is not None and mask.shape == tokens.shape and mask.any():
         tokens = tokens[mask != 0][None]
     return {ids.name: tokens}
+
+
+def embedder_feeds(embedder: Source, requests: SampleSet) -> Iterator[RawBatch]:
+    for request, origins in requests.traced():
+        (prompt,) = request.values()
+        yield RawBatch(embedding_feed(embedder, prompt), origins)
