@@ -11,6 +11,7 @@ from quantcli.pipeline.shapes import with_shapes_of
 from quantcli.pipeline.subjects import one_graph, separate_graphs
 from quantcli.pipeline.subjects.data_paths import DataPaths
 from quantcli.pipeline.subjects.generation.find import find as find_generating_export
+from quantcli.pipeline.subjects.stream import with_state
 from quantcli.pipeline.subjects.subject import Subject
 
 # From a file or folder, the settings and the data: its subjects, or none if it is of another kind.
@@ -27,7 +28,22 @@ _NO_DATA = DataPaths()
 
 def open_subjects(model: PathLike, config: Config, data: DataPaths = _NO_DATA) -> list[Subject]:
     """Several only for a folder whose graphs are not run together."""
-    root = Path(model)
+    return [with_state(subject, data) for subject in _found(Path(model), config, data)]
+
+
+def open_alike(models: Sequence[PathLike], config: Config, data: DataPaths) -> list[list[Subject]]:
+    """Each model's subjects. Those of the first get the sizes that any other fixes."""
+    first = _found(Path(models[0]), config, data)
+    # A recording knows only the first model's files.
+    layout_only = DataPaths(needs_a_loop=data.needs_a_loop)
+    others = [_found(Path(model), config, layout_only) for model in models[1:]]
+    for other in others:
+        _require_alike(first, other)
+        first = [_with_shapes_of(ours, theirs) for ours, theirs in zip(first, other, strict=True)]
+    return [[with_state(subject, data) for subject in first], *others]
+
+
+def _found(root: Path, config: Config, data: DataPaths) -> list[Subject]:
     for find in KINDS:
         if subjects := find(root, config, data):
             return subjects
@@ -35,15 +51,6 @@ def open_subjects(model: PathLike, config: Config, data: DataPaths = _NO_DATA) -
         f"{root}: is a folder with no .onnx file. Export the model with `optimum-cli export "
         "onnx --model NAME FOLDER`, or give the .onnx file itself."
     )
-
-
-def open_alike(models: Sequence[PathLike], config: Config, data: DataPaths) -> list[list[Subject]]:
-    """Each model's subjects. Those of the first get the sizes that any other fixes."""
-    first, *others = (open_subjects(model, config, data) for model in models)
-    for other in others:
-        _require_alike(first, other)
-        first = [_with_shapes_of(ours, theirs) for ours, theirs in zip(first, other, strict=True)]
-    return [first, *others]
 
 
 def _require_alike(first: Sequence[Subject], other: Sequence[Subject]) -> None:

@@ -1,6 +1,7 @@
 """One graph, as a file or in a folder. A batch is its feed, and one run answers it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +14,15 @@ from quantcli.errors import InputError
 from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.measure import criteria_of
 from quantcli.graph.load import Source, load_model
-from quantcli.graph.signature import input_ports
+from quantcli.graph.signature import has_cache, input_ports, output_ports
 from quantcli.pipeline.samples import SampleSet
 from quantcli.pipeline.subjects.data_paths import DataPaths, paths_in, recording_of
 from quantcli.pipeline.subjects.generation.decoder import last_steps
 from quantcli.pipeline.subjects.layout import only_graph
 from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject
 from quantcli.runtimes import Session
+
+_STATE_NAME = re.compile(r"(?<!hidden_)state|cache|^[hc]_?(0|in)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class OneGraph(Subject):
 
     def name_of(self, graph: Source) -> str | None:
         return self.name
+
+    def notes(self) -> Iterator[str]:
+        if state := _likely_state(self.source):
+            yield (
+                f"The input {state!r} may be state that an output feeds. If so, single batches "
+                "cannot show drift: judge it on a recording from `quantcli record`."
+            )
 
     def own_data(self, data: Data) -> Data | None:
         if self.name is None:
@@ -65,6 +75,19 @@ class OneGraph(Subject):
 
     def interface(self) -> list[str]:
         return sorted(f"{port.name} ({port.dtype})" for port in input_ports(self.source.model))
+
+
+def _likely_state(source: Source) -> str | None:
+    """One of several inputs, with a telling name and the type and rank of one of the outputs."""
+    inputs = input_ports(source.model)
+    outputs = output_ports(source.model)
+    if min(len(inputs), len(outputs)) < 2 or has_cache(inputs):
+        return None
+    ranks = {(port.dtype, len(port.shape or ())) for port in outputs}
+    for port in inputs:
+        if _STATE_NAME.search(port.name) and (port.dtype, len(port.shape or ())) in ranks:
+            return port.name
+    return None
 
 
 def find(root: Path, config: Config, data: DataPaths) -> list[Subject]:
