@@ -174,6 +174,7 @@ class Speed(TypedDict):
     runs: int
     low: NotRequired[float]  # with `high`, a 95% interval of the speedup
     high: NotRequired[float]
+    estimated: NotRequired[bool]  # the float model was too large to open: its blocks were timed
     cleanup: NotRequired[float]  # the speedup from cleaning the graph, with nothing quantized
     operators: NotRequired[dict[str, float]]  # with no gain: the largest shares of the time
 

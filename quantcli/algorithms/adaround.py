@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.deadline import check_deadline
 from quantcli.numerics.gradients import Activation
 from quantcli.numerics.grid import Grid, reciprocal
 from quantcli.runtimes.blas import matmul
@@ -55,6 +56,7 @@ def refine(start: Array, positions: Array, grid: Grid, problem: Reconstruction, 
     per_curvature = reciprocal(np.square(problem.rows).mean(1)[..., None] * count * scale)
     velocity, energy = np.zeros_like(share), np.zeros_like(share)
     for step, pull in enumerate(np.geomspace(*_PULL, _STEPS, dtype=np.float32), 1):
+        check_deadline()
         chosen = random.choice(training, count, replace=False)
         gradient = problem.gradient(grid.values(floor + share), chosen) * per_curvature
         gradient += pull * (0.5 - share)

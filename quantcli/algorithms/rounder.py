@@ -1,76 +1,39 @@
-"""Round a layer's weight, once for each way that is asked for, and keep its integers on disk."""
+"""Round layers' weights, once for each way that is asked for, and keep their integers on disk."""
 
 import zlib
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.algorithms.adaround import Reconstruction, refine
 from quantcli.algorithms.bias_correction import bias_shift
-from quantcli.algorithms.gptq import HessianFactor, factor_hessian, gptq_round, is_affordable
+from quantcli.algorithms.rounded import Rounded
+from quantcli.algorithms.rounding_job import Piece, RoundingJob, WeightToRound
 from quantcli.arrays import Array
-from quantcli.calibration.samples import Samples
+from quantcli.calibration.cluster import spread
+from quantcli.calibration.hessians import is_affordable
+from quantcli.calibration.samples import ROWS_FOR_MEANS, Samples
+from quantcli.calibration.walk import BlockWalk
 from quantcli.config.quantization import Algorithm
 from quantcli.graph.flow import activation_of
 from quantcli.graph.layers import Layer
-from quantcli.graph.storage import read_rows, spill
+from quantcli.graph.storage import read_rows
 from quantcli.numerics.affine import Affine
 from quantcli.numerics.formats import Scheme
-from quantcli.numerics.grid import Grid
 from quantcli.runtimes.blas import matmul
 
-_ROWS_FOR_MEANS = 2048
+__all__ = ["Request", "Rounded", "RoundedLayer", "Rounder", "WeightStore"]
 
 
-@dataclass(frozen=True, eq=False)
-class Rounded:
-    rows: ir.TensorProtocol  # [outputs, K]: int8, or uint8 on a grid with zero points
-    grid: Grid
-
-    @classmethod
-    def from_pieces(cls, pieces: Iterable[tuple[Array, Grid]], shape: tuple[int, int]) -> "Rounded":
-        """Join [groups, K, n] pieces along the output channels."""
-        rest = iter(pieces)
-        first = next(rest)
-        dtype = ir.DataType.INT8 if first[1].low < 0 else ir.DataType.UINT8
-        grids: list[Grid] = []
-
-        def buffers() -> Iterator[object]:
-            for integers, grid in chain([first], rest):
-                grids.append(grid)
-                yield np.ascontiguousarray(integers.astype(dtype.numpy()).transpose(0, 2, 1)).data
-
-        rows = spill(buffers(), dtype, shape)
-        scale = np.concatenate([grid.scale for grid in grids], 2)
-        zero = np.concatenate([grid.zero for grid in grids], 2)
-        return cls(rows, replace(grids[0], scale=scale, zero=zero))
-
-    def integers(self) -> Array:
-        """As [groups, K, N]."""
-        groups, _, outputs = self.grid.scale.shape
-        return self.rows.numpy().reshape(groups, outputs, -1).transpose(0, 2, 1)
-
-    def values(self, channels: slice = slice(None)) -> Array:
-        grid = self.grid
-        grid = replace(grid, scale=grid.scale[..., channels], zero=grid.zero[..., channels])
-        return grid.values(self.integers()[..., channels].astype(np.float32))
-
-    def widened(self, least: Array) -> "Rounded":
-        """With no channel's scale below `least`, which a large int32 bias needs."""
-        factor = least.reshape(self.grid.scale.shape) / self.grid.scale
-        if (factor <= 1).all():
-            return self
-        # At least 2, so that rounding again cannot take a pair past its limit.
-        factor = np.where(factor > 1, np.maximum(factor, 2), 1)
-        grid = replace(self.grid, scale=(self.grid.scale * factor).astype(np.float32))
-        shape = self.rows.shape.numpy()
-        return Rounded.from_pieces(
-            [(np.rint(self.integers() / factor), grid)], (shape[0], shape[1])
-        )
+class Request(NamedTuple):
+    layer: Layer
+    scheme: Scheme
+    affine: Affine | None  # what quantizes the layer's input, if anything does
 
 
 @dataclass(frozen=True)
@@ -85,7 +48,24 @@ class RoundedLayer:
 class WeightStore(Protocol):
     """Keeps the weights that took long to round, for a later run."""
 
-    def rounded(self, key: str, compute: Callable[[], Rounded]) -> Rounded: ...
+    def weight(self, key: str) -> Rounded | None: ...
+
+    def keep(self, key: str, rounded: Rounded) -> None: ...
+
+
+class _Key(NamedTuple):
+    """Equal for the requests that get the same integers."""
+
+    weight: ir.Value
+    axis: int
+    groups: int
+    form: Hashable
+    gptq: bool
+    adaround: bool
+
+    @property
+    def is_nearest(self) -> bool:
+        return not (self.gptq or self.adaround)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +77,9 @@ class Rounder:
     seed: int = 0
     algorithms: frozenset[Algorithm] = frozenset()
     store: WeightStore | None = None
-    _weights: dict[Hashable, Rounded] = field(default_factory=dict)
+    _weights: dict[_Key, Rounded] = field(default_factory=dict)
+    _latest: dict[Hashable, _Key] = field(default_factory=dict)  # by layer and form
     _shifts: dict[Hashable, Array] = field(default_factory=dict)
-    _hessians: dict[object, HessianFactor] = field(default_factory=dict)  # only the latest
 
     @property
     def corrects_bias(self) -> bool:
@@ -113,25 +93,29 @@ class Rounder:
         return RoundedLayer(weight, self.bias(layer, weight, affine), self.corrects_bias)
 
     def weight(self, layer: Layer, scheme: Scheme, affine: Affine | None) -> Rounded:
-        """`affine` quantizes the layer's input, if anything does."""
-        format = scheme.format
-        tuned = format.tunable and self._has_rows(layer) and layer.weight not in self.shared
-        form = (format, scheme.block) if format.blocked else (scheme.limit, scheme.per_channel)
-        algorithms = [tuned and name in self.algorithms for name in ("gptq", "adaround")]
-        key = (layer.weight, layer.axis, layer.groups, form, *algorithms)
+        [request] = self.round_all([Request(layer, scheme, affine)])
+        return self._weights[self._key(request)]
 
-        def compute() -> Rounded:
-            pieces = self._round(layer, scheme, affine, *algorithms)
-            return Rounded.from_pieces(pieces, (layer.outputs, layer.fan_in))
-
-        if key not in self._weights and self.store and any(algorithms):
-            # Equalization can give different values the same name, so some of them are in the key.
-            content = zlib.crc32(read_rows(layer.tensor, 0, 1).tobytes()), layer.absmax
-            stored = layer.key, content, format.name, scheme.limit, scheme.block, algorithms
-            self._weights[key] = self.store.rounded(ascii(stored), compute)
-        elif key not in self._weights:
-            self._weights[key] = compute()
-        return self._weights[key]
+    def round_all(self, requests: Iterable[Request]) -> Iterator[Request]:
+        """Yield each request once its weight is ready. Layers with one input share a Hessian."""
+        groups: defaultdict[object, list[Request]] = defaultdict(list)
+        for request in requests:
+            if self._is_ready(request):
+                yield request
+            else:
+                groups[self._hessian_source(request) or self._key(request)].append(request)
+        walk = self._walk
+        walked = [group for group in groups.values() if self._is_walked(group[0])]
+        others = [group for group in groups.values() if not self._is_walked(group[0])]
+        yield from self._round(others, scheduler=None)
+        if walk and walked:
+            walked.sort(key=lambda group: walk.place(group[0].layer))
+            # AdaRound reads the sampled rows, which only this machine has.
+            scheduler = None if "adaround" in self.algorithms else walk.scheduler
+            try:
+                yield from self._round(walked, scheduler)
+            finally:
+                walk.stop()
 
     def bias(self, layer: Layer, rounded: Rounded, affine: Affine | None) -> Array | None:
         bias = layer.bias()
@@ -139,48 +123,91 @@ class Rounder:
             return bias
         key = (layer.key, rounded, affine)
         if key not in self._shifts:
-            rows = self._rows(layer, _ROWS_FOR_MEANS)
+            rows = self._rows(layer, ROWS_FOR_MEANS)
             seen = affine.round_trip(rows) if affine else rows
-            self._shifts[key] = bias_shift(rows, seen, layer.matrix(), rounded.values())
+            pieces = ((weight, rounded.values(run)) for run, weight in layer.matrix_pieces())
+            self._shifts[key] = bias_shift(rows, seen, pieces)
         return self._shifts[key] if bias is None else bias + self._shifts[key]
 
-    def _round(
-        self, layer: Layer, scheme: Scheme, affine: Affine | None, gptq: bool, adaround: bool
-    ) -> Iterator[tuple[Array, Grid]]:
-        hessian = (
-            self._hessian_of(layer) if gptq and is_affordable(layer.groups, layer.fan_in) else None
-        )
-        for channels, weight in layer.matrix_pieces():
-            if not (hessian or adaround):
-                yield scheme.format.nearest(weight, scheme, layer.absmax)
-                continue
-            grid = scheme.fit(weight, layer.absmax, hessian.power if hessian else None)
-            if hessian:
-                integers, positions = gptq_round(weight, grid, hessian)
-            else:
-                integers = grid.nearest(weight)
-            if adaround:
-                positions = positions if hessian else grid.position(weight)
-                problem = self._reconstruction(layer, channels, weight, affine)
-                integers = refine(integers, positions, grid, problem, self.seed)
-            yield integers, grid
+    @property
+    def _walk(self) -> BlockWalk | None:
+        return self.samples.walk if self.samples else None
 
-    def _hessian_of(self, layer: Layer) -> HessianFactor:
-        assert self.samples is not None
-        source = self.samples.source(layer)
-        if source not in self._hessians:
-            self._hessians.clear()
-            self._hessians[source] = factor_hessian(self._rows(layer))
-        return self._hessians[source]
+    def _key(self, request: Request) -> _Key:
+        layer, scheme, _ = request
+        format = scheme.format
+        tuned = format.tunable and self._has_rows(layer) and layer.weight not in self.shared
+        gptq = tuned and "gptq" in self.algorithms and is_affordable(layer.groups, layer.fan_in)
+        if self._walk and self._walk.covers(layer) and format.bits > self._walk.bits:
+            gptq = False
+        adaround = tuned and "adaround" in self.algorithms
+        form = (format, scheme.block) if format.blocked else (scheme.limit, scheme.per_channel)
+        return _Key(layer.weight, layer.axis, layer.groups, form, gptq, adaround)
 
-    def _reconstruction(
-        self, layer: Layer, channels: slice, weight: Array, affine: Affine | None
-    ) -> Reconstruction:
-        rows, activation, bias = self._rows(layer), activation_of(layer), layer.bias()
+    def _stored_key(self, request: Request) -> str:
+        layer, scheme, _ = request
+        key = self._key(request)
+        # Equalization can give different values the same name, so some of them are in the key.
+        content = zlib.crc32(read_rows(layer.tensor, 0, 1).tobytes()), layer.absmax
+        form = scheme.format.name, scheme.limit, scheme.block
+        return ascii((layer.key, content, *form, [key.gptq, key.adaround]))
+
+    def _is_ready(self, request: Request) -> bool:
+        key = self._key(request)
+        if key not in self._weights and self.store and not key.is_nearest:
+            restored = self.store.weight(self._stored_key(request))
+            if restored:
+                self._remember(request, restored)
+        return key in self._weights
+
+    def _remember(self, request: Request, rounded: Rounded) -> None:
+        key = self._key(request)
+        self._weights[key] = rounded
+        if request.scheme.format.blocked:
+            # Such models are large, and a search seldom goes back to a plainer rounding.
+            earlier = self._latest.get((request.layer.key, key.form))
+            if earlier and earlier != key and earlier.is_nearest:
+                self._weights.pop(earlier, None)
+            self._latest[request.layer.key, key.form] = key
+
+    def _hessian_source(self, request: Request) -> object:
+        """Equal for the requests that share a Hessian, and None for one that needs none."""
+        return self.samples and self._key(request).gptq and self.samples.source(request.layer)
+
+    def _is_walked(self, request: Request) -> bool:
+        walk = self._walk
+        return walk is not None and walk.covers(request.layer) and self._key(request).gptq
+
+    def _round(self, groups: Sequence[list[Request]], scheduler: str | None) -> Iterator[Request]:
+        distinct = [list({self._key(x): x for x in group}.values()) for group in groups]
+        results = spread(_run, None, map(self._job, distinct), scheduler)
+        for group, requests, weights in zip(groups, distinct, results, strict=True):
+            for request, rounded in zip(requests, weights, strict=True):
+                self._remember(request, rounded)
+                if self.store and not self._key(request).is_nearest:
+                    self.store.keep(self._stored_key(request), rounded)
+            yield from group
+
+    def _job(self, requests: Sequence[Request]) -> RoundingJob:
+        weights = []
+        for request in requests:
+            refiner = partial(self._refine, request) if self._key(request).adaround else None
+            weights.append(WeightToRound(request.layer, request.scheme, refiner))
+        if self.samples and self._key(requests[0]).gptq:
+            return RoundingJob(weights, self.samples.hessian(requests[0].layer))
+        return RoundingJob(weights)
+
+    def _refine(self, request: Request, piece: Piece) -> Array:
+        layer, _, affine = request
+        rows = self._rows(layer)
+        activation = activation_of(layer)
+        bias = layer.bias()
         bias = np.zeros(layer.outputs, np.float32) if bias is None else bias
-        bias = bias.reshape(layer.groups, 1, -1)[..., channels]
-        wanted = activation.forward(matmul(rows, weight) + bias)
-        return Reconstruction(affine.round_trip(rows) if affine else rows, wanted, bias, activation)
+        bias = bias.reshape(layer.groups, 1, -1)[..., piece.channels]
+        wanted = activation.forward(matmul(rows, piece.weight) + bias)
+        seen = affine.round_trip(rows) if affine else rows
+        problem = Reconstruction(seen, wanted, bias, activation)
+        return refine(piece.integers, piece.positions, piece.grid, problem, self.seed)
 
     def _has_rows(self, layer: Layer) -> bool:
         return self.samples is not None and self.samples.source(layer) is not None
@@ -188,3 +215,7 @@ class Rounder:
     def _rows(self, layer: Layer, most: int | None = None) -> Array:
         assert self.samples is not None
         return self.samples.rows(layer, most)
+
+
+def _run(_: None, job: RoundingJob) -> list[Rounded]:
+    return job.run()

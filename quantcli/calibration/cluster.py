@@ -1,10 +1,12 @@
-"""Observe batches on a Dask cluster. Only this machine reads the model and the data."""
+"""Spread work over a Dask cluster. Only this machine reads the model and the data."""
 
 import copy
 import threading
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -20,12 +22,66 @@ from quantcli.config.run import RunSettings
 from quantcli.data.split import Numbered
 from quantcli.errors import InputError
 from quantcli.graph.protos import from_proto, to_proto
-from quantcli.graph.storage import spill
+from quantcli.graph.storage import FileTensor
+from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort import OnnxRuntime
 
 # A task's size depends on the data alone, so the sums do not depend on the cluster.
 _TASK_BATCHES, _TASK_BYTES = 8, 16e6
 _opening = threading.Lock()
+
+
+Common = TypeVar("Common")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class PortableModel:
+    """A model that can be pickled, weights included."""
+
+    model: ir.Model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        proto, tensors = to_proto(self.model)
+        return _unpickled_model, (proto.SerializeToString(), tensors)
+
+
+def _unpickled_model(graph: bytes, tensors: dict[str, FileTensor]) -> PortableModel:
+    return PortableModel(from_proto(onnx.ModelProto.FromString(graph), tensors))
+
+
+@dataclass(frozen=True)
+class _Sealed(Generic[Item]):
+    """Dask would search a plain list or dictionary for the keys of tasks."""
+
+    content: Item
+
+
+def spread(
+    work: Callable[[Common, Item], Result],
+    common: Common,
+    items: Iterable[Item],
+    scheduler: str | None,
+) -> Iterator[Result]:
+    """`work(common, item)` for each item, in order. With no `scheduler`, this process does it."""
+    if scheduler is None:
+        yield from map(partial(work, common), items)
+        return
+    with connected(scheduler) as workers:
+        # Sent as a task and not scattered, so that it outlives every worker that holds it.
+        delivered = workers.submit(_deliver, _Sealed(common))
+        tasks = (workers.submit(_work, work, delivered, _Sealed(item)) for item in items)
+        for task in started_ahead(tasks, workers.threads):
+            deque(workers.wait_for(task), maxlen=0)
+            yield task.result().content
+
+
+def _work(
+    work: Callable[[Common, Item], Result], common: _Sealed[Common], item: _Sealed[Item]
+) -> _Sealed[Result]:
+    with serial_blas():
+        return _Sealed(work(common.content, item.content))
 
 
 class RemoteCalibrator:
@@ -39,21 +95,20 @@ class RemoteCalibrator:
         runtime: OnnxRuntime,
         memory_limit: float | None,
     ) -> None:
-        proto, tensors = to_proto(model)
-        self._version, self._graph = __version__, proto.SerializeToString()
-        self._weights = {
-            key: (tensor.read(0, tensor.nbytes), tensor.dtype, tensor.shape.numpy())
-            for key, tensor in tensors.items()
-        }
-        self._names, self._axes = list(names), dict(axes)
-        self._runtime, self._memory_limit = runtime, memory_limit
+        self._version = __version__
+        self._model = PortableModel(model)
+        self._names = list(names)
+        self._axes = dict(axes)
+        self._runtime = runtime
+        self._memory_limit = memory_limit
         self._opened: SegmentedTap | LimitedTap | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
 
     def observe(self, batches: Iterable[tuple[int, Batch]]) -> dict[str, TensorStatistics]:
-        tap, observer = self._open(), Observer(self._axes)
+        tap = self._open()
+        observer = Observer(self._axes)
         for number, batch in batches:
             observer.begin(number, batch)
             tap.run(batch, observer)
@@ -67,11 +122,7 @@ class RemoteCalibrator:
             )
         with _opening:
             if self._opened is None:
-                tensors = {
-                    key: spill([content.data], dtype, shape)
-                    for key, (content, dtype, shape) in self._weights.items()
-                }
-                model = from_proto(onnx.ModelProto.FromString(self._graph), tensors)
+                model = self._model.model
                 self._opened = open_tap(model, self._names, self._runtime, self._memory_limit)
             return self._opened
 
@@ -121,8 +172,8 @@ def _shares(batches: Iterable[Numbered]) -> Iterator[_TaskBatches]:
         yield share
 
 
-def _deliver(calibrator: RemoteCalibrator) -> RemoteCalibrator:
-    return calibrator
+def _deliver(parcel: Item) -> Item:
+    return parcel
 
 
 def _observe(

@@ -12,12 +12,16 @@ import ml_dtypes
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.calibration.hessians import Hessian, finite_rows
+from quantcli.calibration.walk import BlockWalk
 from quantcli.graph.edit import name_of
 from quantcli.graph.layers import Layer
 from quantcli.graph.signature import Padding, without_padding
 from quantcli.graph.storage import scratch, write_scratch
 
 _ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_ROWS = 8, 4096, 16384
+ROWS_FOR_MEANS = 2048
+_ROWS_FOR_NOISE = 384  # enough to tell how much error a format leaves in a layer's result
 _MOST_PRODUCTS = 3 * 10**10  # rows x inputs x inputs, for their correlations
 _VALUE_BYTES = 2  # bfloat16: a float32's range, and more digits than any search needs
 
@@ -44,31 +48,55 @@ class Window:
         return np.arange(-before, size + after - extent + 1, stride)
 
 
+def _rows_for_correlations(layer: Layer) -> int:
+    wanted = min(max(_ROWS_PER_INPUT * layer.fan_in, _FEWEST_ROWS), _MOST_ROWS)
+    affordable = max(_MOST_PRODUCTS // layer.fan_in**2, 2 * layer.fan_in)
+    wanted = min(wanted, affordable)
+    return wanted // 4 if layer.depthwise else wanted
+
+
 class _RowFile:
-    def __init__(self, layer: Layer) -> None:
-        self.width = layer.groups * layer.fan_in
-        self.wanted = min(max(_ROWS_PER_INPUT * layer.fan_in, _FEWEST_ROWS), _MOST_ROWS)
-        affordable = max(_MOST_PRODUCTS // layer.fan_in**2, 2 * layer.fan_in)
-        self.wanted = min(self.wanted, affordable)
-        self.wanted //= 4 if layer.depthwise else 1
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.wanted = 0
         self.rows = 0
         self.path = scratch().new_file()
         weakref.finalize(self, self.path.unlink, missing_ok=True)
 
 
 class Samples:
-    """A monitor callback. Layers that read the same rows share them."""
+    """A monitor callback. Layers that read the same rows share them.
 
-    def __init__(self, layers: Sequence[Layer], batches: int, limit: float, seed: int) -> None:
-        self._batches, self._seed, self._begun = batches, seed, 0
+    Linear layers that get their Hessians from a `walk` keep few rows, unless `keeps_rows`.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        batches: int,
+        limit: float,
+        seed: int,
+        walk: BlockWalk | None = None,
+        keeps_rows: bool = False,
+    ) -> None:
+        self.walk = walk
+        self._batches = batches
+        self._seed = seed
+        self._begun = 0
         self._padding = Padding()
         self._files: defaultdict[str, dict[Window | None, _RowFile]] = defaultdict(dict)
         self._by_layer: dict[str, _RowFile] = {}
         self._divisors: Mapping[str, Array] = {}
         for layer in layers:
-            if layer.computes and layer.input is not None:
-                files = self._files[name_of(layer.input)]
-                self._by_layer[layer.key] = files.setdefault(window_of(layer), _RowFile(layer))
+            if not layer.computes or layer.input is None:
+                continue
+            files = self._files[name_of(layer.input)]
+            file = files.setdefault(window_of(layer), _RowFile(layer.groups * layer.fan_in))
+            wanted = _rows_for_correlations(layer)
+            if walk and layer.kind == "linear" and not keeps_rows:
+                wanted = ROWS_FOR_MEANS if layer.takes_bias else _ROWS_FOR_NOISE
+            file.wanted = max(file.wanted, wanted)
+            self._by_layer[layer.key] = file
         every_file = set(self._by_layer.values())
         total = sum(file.wanted * file.width for file in every_file) * _VALUE_BYTES
         for file in every_file:
@@ -94,9 +122,7 @@ class Samples:
                     rows = rows[random.choice(len(rows), count, replace=False)]
             else:
                 rows = sample_patches(array, window, count, random)
-            rows = np.ascontiguousarray(rows, np.float32)
-            if not np.isfinite(rows).all():
-                rows = rows[np.isfinite(rows).all(1)]
+            rows = finite_rows(rows)
             write_scratch(file.path, [rows.astype(ml_dtypes.bfloat16).view(np.uint16).data])
             file.rows += len(rows)
 
@@ -106,9 +132,18 @@ class Samples:
         halves = np.memmap(file.path, ml_dtypes.bfloat16, "r").reshape(file.rows, layer.groups, -1)
         halves = halves[:: math.ceil(file.rows / (most or file.rows))].transpose(1, 0, 2)
         rows = np.asarray(halves).astype(np.float32, order="C")
-        if (divisor := self._divisors.get(name_of(layer.input or layer.node))) is not None:
-            rows *= layer.per_input(1 / divisor)[:, None]
+        if (divisor := self._divisor(layer)) is not None:
+            rows *= (1 / divisor)[:, None]
         return rows
+
+    def hessian(self, layer: Layer) -> Hessian:
+        """Over every row if the walk covers the layer, and else over the sampled ones."""
+        if not (self.walk and self.walk.covers(layer)):
+            return Hessian(self.rows(layer))
+        hessian = self.walk.hessian(layer)
+        if (divisor := self._divisor(layer)) is not None:
+            hessian.rescale(divisor)
+        return hessian
 
     def rescaled(self, divisors: Mapping[str, Array]) -> "Samples":
         """For a graph in which these tensors have had their channels divided."""
@@ -120,6 +155,11 @@ class Samples:
         """Equal for layers that share their rows, and None for one that has none."""
         file = self._by_layer.get(layer.key)
         return (file, layer.input) if file and file.rows else None
+
+    def _divisor(self, layer: Layer) -> Array | None:
+        """As [groups, K]."""
+        divisor = self._divisors.get(name_of(layer.input or layer.node))
+        return None if divisor is None else layer.per_input(divisor)
 
 
 def window_of(layer: Layer) -> Window | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from quantcli.calibration.expose import inner_values
 from quantcli.calibration.tap import Callback, Tap, pass_on
 from quantcli.graph.edit import Editor, name_of
-from quantcli.graph.segments import Segment, split
+from quantcli.graph.segments import Segment, leading_to, split
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.options import any_shape, frugal, share_arena, sizes_first
 
@@ -58,6 +58,7 @@ class SegmentedTap:
 def even_tap(model: ir.Model, names: Collection[str], runtime: OnnxRuntime) -> SegmentedTap:
     """Segments that expose about as many tensors. Cuts change rounding, so no data moves them."""
     names = frozenset(names)
+    model = leading_to(model, names)
     counts = [len(_made_by(node, names)) for node in model.graph]
     segments = split(model, counts, max(_FEWEST_TENSORS, sum(counts) / SEGMENTS))
     return SegmentedTap(segments, names, runtime.adjusted(share_arena))

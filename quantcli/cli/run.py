@@ -1,5 +1,6 @@
 """What every command does around its one call to the library."""
 
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -43,6 +44,7 @@ def run(
             require_spared([Path(file)], Path(path))
 
     # A print in the user's --loader or --metric must not land in the JSON.
+    logging.getLogger("quantcli").setLevel(logging.WARNING if quiet else logging.INFO)
     with progress_display(quiet) as progress, redirect_stdout(sys.stderr):
         report = call(config, progress)
 

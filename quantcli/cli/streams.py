@@ -33,14 +33,17 @@ def announce(kind: Literal["error", "warning", "note"], message: str, loud: bool
 
 @contextmanager
 def announcing_warnings() -> Iterator[None]:
-    """Show what the library logs: warnings that cannot wait for the report."""
+    """Show what the library logs: warnings and notes that cannot wait for the report."""
     import logging  # here, to keep it out of --help
 
     class Announcer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            announce("warning", record.getMessage())
+            announce(
+                "warning" if record.levelno >= logging.WARNING else "note", record.getMessage()
+            )
 
-    logger, handler = logging.getLogger("quantcli"), Announcer(logging.WARNING)
+    logger = logging.getLogger("quantcli")
+    handler = Announcer()
     logger.addHandler(handler)
     try:
         yield

@@ -12,7 +12,7 @@ from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer
 from quantcli.graph.operators import CONTRIB
 from quantcli.graph.prepare.opset import opset_of
-from quantcli.graph.storage import row_chunks, spill
+from quantcli.graph.storage import FileTensor, row_chunks, spill
 from quantcli.numerics.blocks import fits_half, pack_nibbles
 from quantcli.planning.plan import Choice
 
@@ -49,11 +49,16 @@ class BlockWriter:
 
     def _pack(self, name: str, choice: Choice, rounded: Rounded) -> _Packed:
         editor, bits = self._editor, choice.format.bits
-        scale, zero = rounded.grid.scale[0].T, rounded.grid.zero[0].T
-        filler = (0, 0), (0, -rounded.rows.shape.numpy()[1] % choice.block)
-        rows = (np.pad(chunk, filler) for chunk in row_chunks(rounded.rows))
-        buffers = ((pack_nibbles(chunk) if bits == 4 else chunk).data for chunk in rows)
-        data = spill(buffers, ir.DataType.UINT8, (*scale.shape, choice.block * bits // 8))
+        grid = rounded.grid
+        scale, zero = grid.scale[0].T, grid.zero[0].T
+        shape = (*scale.shape, choice.block * bits // 8)
+        missing = -rounded.rows.shape.numpy()[1] % choice.block
+        if bits == 8 and not missing and isinstance(rounded.rows, FileTensor):
+            data = rounded.rows.view(shape)
+        else:
+            rows = (np.pad(chunk, ((0, 0), (0, missing))) for chunk in row_chunks(rounded.rows))
+            buffers = ((pack_nibbles(chunk) if bits == 4 else chunk).data for chunk in rows)
+            data = spill(buffers, ir.DataType.UINT8, shape)
         zeros: Array | None = None
         if kind := choice.format.zero_points:
             zeros = pack_nibbles(zero.astype(np.uint8)) if kind == "integer" else zero

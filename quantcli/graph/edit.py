@@ -211,7 +211,9 @@ class Editor:
         last.prepend(node)
         self.replace(last.outputs[0], node.outputs[0])
 
-    def set_input(self, node: ir.Node, index: int, array: Array, suffix: str) -> ir.Value:
+    def set_input(
+        self, node: ir.Node, index: int, array: Array | ir.TensorProtocol, suffix: str
+    ) -> ir.Value:
         """Give a node a constant of its own in place of one that others may share."""
         if index >= len(node.inputs):
             node.resize_inputs(index + 1)

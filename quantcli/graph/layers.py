@@ -22,7 +22,14 @@ from quantcli.graph.edit import (
     sole_reader,
 )
 from quantcli.graph.operators import LayerKind, op_name, operator_of
-from quantcli.graph.storage import read_rows, row_chunks
+from quantcli.graph.storage import (
+    FileTensor,
+    read_columns,
+    read_rows,
+    row_chunks,
+    scaled_matrix,
+    transposed_matrix,
+)
 
 # A smaller constant under a Gather is a list of settings, not an embedding.
 _MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
@@ -175,10 +182,18 @@ class Layer:
         for start in range(0, self.outputs, width):
             run = slice(start, start + width)
             if self.axis:
-                parts = [chunk[:, run].copy() for chunk in row_chunks(self.tensor)]
-                yield run, np.concatenate(parts)[None]
+                yield run, read_columns(self.tensor, start, width)[None]
             else:
                 yield run, read_rows(self.tensor, start, width).T[None]
+
+    def thinned(self, count: int) -> tuple[slice, Array]:
+        """About `count` evenly spaced output channels of each group, and their matrix."""
+        step = max(1, self.outputs // self.groups // count)
+        pieces = [
+            piece[..., -(run.start or 0) % step :: step].copy()
+            for run, piece in self.matrix_pieces()
+        ]
+        return slice(None, None, step), np.concatenate(pieces, 2)
 
     def as_matrix(self, weight: Array) -> Array:
         if self.convolves:
@@ -208,7 +223,27 @@ class Layer:
         array, axis = self.from_matrix(matrix.astype(np.float32, copy=False)), self.axis
         if self.transposed:
             array, axis = array.T, 1 - axis
-        weight = editor.set_input(self.node, self.slot, array, suffix)
+        return self._with_weight(editor, array, axis, suffix)
+
+    def with_scales(self, editor: Editor, inputs: Array, outputs: Array, suffix: str) -> "Layer":
+        """Multiply the weights of each input channel, and divide those of each output channel."""
+        tensor = self.tensor
+        if len(self.shape) > 2 or not isinstance(tensor, FileTensor):
+            matrix = self.matrix() * self.per_input(inputs)[..., None]
+            return self.with_matrix(editor, matrix / outputs.reshape(self.groups, 1, -1), suffix)
+        axis = self.axis
+        if self.transposed:
+            tensor = transposed_matrix(tensor)
+            axis = 1 - axis
+        scaled = scaled_matrix(
+            tensor, np.expand_dims(inputs, axis), np.expand_dims(outputs, 1 - axis)
+        )
+        return self._with_weight(editor, scaled, axis, suffix)
+
+    def _with_weight(
+        self, editor: Editor, content: Array | ir.TensorProtocol, axis: int, suffix: str
+    ) -> "Layer":
+        weight = editor.set_input(self.node, self.slot, content, suffix)
         inherit(weight, self.weight)
         weight.meta[_SOURCE_NAME] = self.source_weight
         return Layer(self.key, self.node, self.kind, self.slot, weight, axis)

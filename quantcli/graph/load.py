@@ -2,8 +2,10 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -13,11 +15,13 @@ from onnx.numpy_helper import from_array, to_array
 
 from quantcli.errors import InputError, first_line
 from quantcli.files import PathLike, refuse_lfs_pointer
+from quantcli.graph.inline import OWN_FILE, parse_without_weights
 from quantcli.graph.protos import external_fields, from_proto, point_at, tensor_protos, to_proto
 from quantcli.graph.storage import LARGE_BYTES, FileTensor, spill
 
 MAX_NESTING = 16
 _MAX_DENSE_BYTES = 1 << 30  # of a graph's sparse tensors together
+_MOST_PARSED_BYTES = 1 << 28  # the weights of a larger file are left where they lie
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights outside
 
 
@@ -47,7 +51,10 @@ def load_model(path: PathLike) -> Source:
             if fields := external_fields(tensor):
                 file = _data_file(path, fields.get("location", ""))
                 files[file] = None
-                _set_aside(tensor, _external(file, int(fields.get("offset", 0)), tensor), tensors)
+                stored = _external(file, int(fields.get("offset", 0)), tensor)
+                if file is path and int(fields.get("length", 0)) != stored.nbytes:
+                    raise ValueError(f"tensor {tensor.name!r} does not have {stored.nbytes} bytes")
+                _set_aside(tensor, stored, tensors)
             else:
                 _spill_if_large(tensor, tensors)
         # A fresh parse, because protobuf frees the cleared weights only with the whole message.
@@ -65,31 +72,41 @@ def model_files(path: Path) -> list[Path]:
     """The model file, then its external data. Quicker than loading, as no weight is copied."""
     external = filter(None, map(external_fields, tensor_protos(_parse(path))))
     locations = dict.fromkeys(fields.get("location", "") for fields in external)
-    return [path, *(_data_file(path, location) for location in locations)]
+    return list(dict.fromkeys([path, *(_data_file(path, location) for location in locations)]))
 
 
 def _parse(path: Path) -> onnx.ModelProto:
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Give the .onnx file itself.")
     try:
-        if path.stat().st_size >= MAX_FILE_BYTES:
+        size = path.stat().st_size
+        if size >= MAX_FILE_BYTES:
             raise InputError(f"{path}: no ONNX file can be over 2 GB. Save it with external data.")
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            proto = _parse_file(path, file, size)
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path to the model.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read ({error.strerror}). Check its access.") from error
-    refuse_lfs_pointer(path, content[:64])
-    try:
-        proto = onnx.ModelProto.FromString(content)
-    except DecodeError:
-        proto = onnx.ModelProto()
     if not (proto.graph.output and proto.opset_import):
         raise InputError(
-            f"{path}: truncated, or not an ONNX model ({len(content):,} bytes). Download or "
+            f"{path}: truncated, or not an ONNX model ({size:,} bytes). Download or "
             "export it again."
         )
     return proto
+
+
+def _parse_file(path: Path, file: BinaryIO, size: int) -> onnx.ModelProto:
+    """An empty message, if the file is damaged."""
+    if size > _MOST_PARSED_BYTES:
+        with suppress(DecodeError, ValueError):
+            return parse_without_weights(file)
+    else:
+        content = file.read()
+        refuse_lfs_pointer(path, content[:64])
+        with suppress(DecodeError):
+            return onnx.ModelProto.FromString(content)
+    return onnx.ModelProto()
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -109,6 +126,8 @@ def _check_nesting(path: Path, graph: onnx.GraphProto, depth: int) -> None:
 
 def _data_file(model: Path, location: str) -> Path:
     """The path is checked as written. Symlinks are followed: model caches are made of them."""
+    if location == OWN_FILE:
+        return model
     normal = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
     if not location or PureWindowsPath(location).anchor or ".." in normal.parts:
         raise InputError(

@@ -2,11 +2,12 @@
 
 import errno
 import functools
+import gc
 import math
 import secrets
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from quantcli.temporary import TemporaryFolder
 # Smaller tensors stay inside the graph, where shape inference can read them.
 LARGE_BYTES = 8192
 _CHUNK_BYTES = 1 << 24
+_SWEEP_BYTES = 1 << 28
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -29,6 +31,7 @@ class Scratch(TemporaryFolder):
     """A folder in TMPDIR."""
 
     def __init__(self) -> None:
+        self._unswept = 0  # bytes
         try:
             parent = Path(tempfile.gettempdir()).resolve()
             if not is_utf8(parent):
@@ -42,6 +45,13 @@ class Scratch(TemporaryFolder):
 
     def new_file(self, suffix: str = ".bin") -> Path:
         return self.path / f"{secrets.token_hex(8)}{suffix}"
+
+    def sweep_before(self, count: int) -> None:
+        """A dropped graph is a cycle, so its tensors' files wait for the garbage collector."""
+        self._unswept += count
+        if self._unswept > _SWEEP_BYTES:
+            self._unswept = 0
+            gc.collect()
 
 
 @functools.cache
@@ -75,6 +85,8 @@ def write_scratch(path: Path, chunks: Iterable[Any]) -> None:
 class FileTensor(ir.ExternalTensor):
     """A tensor in a file, read afresh each time: no mapping, descriptor or copy stays behind."""
 
+    owner: "FileTensor | None" = None  # of a view: it keeps their scratch file from being deleted
+
     def __init__(
         self, path: Path, offset: int, dtype: ir.DataType, shape: Iterable[int], name: str = ""
     ) -> None:
@@ -100,6 +112,98 @@ class FileTensor(ir.ExternalTensor):
     def tobytes(self) -> bytes:
         return self.read(0, self.nbytes).tobytes()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine gets the bytes, and keeps them in its own scratch folder."""
+        return spill, ([self.read(0, self.nbytes)], self.dtype, self.shape.numpy())
+
+    def mapped(self) -> Array:
+        """The values with no copy. They take memory only once read, and until the array goes."""
+        return np.memmap(self.path, self.dtype.numpy(), "r", self.offset or 0, self.shape.numpy())
+
+    def part(self, rows: slice, columns: slice) -> Array:
+        """Neighbouring rows and columns of a matrix."""
+        height, width = self.shape.numpy()
+        wanted_rows = range(height)[rows]
+        wanted_columns = range(width)[columns]
+        if len(wanted_columns) == width:
+            return read_rows(self, wanted_rows.start, len(wanted_rows))
+        part = np.empty((len(wanted_rows), len(wanted_columns)), self.dtype.numpy())
+        with Path(self.path).open("rb", buffering=0) as file:
+            for row, buffer in zip(wanted_rows, part.view(np.uint8), strict=True):
+                file.seek((self.offset or 0) + (row * width + wanted_columns.start) * part.itemsize)
+                file.readinto(buffer.data)
+        return part
+
+    def view(self, shape: Iterable[int], start: int = 0) -> "FileTensor":
+        """The same bytes, from `start` on, in another shape."""
+        view = FileTensor(Path(self.path), (self.offset or 0) + start, self.dtype, shape)
+        view.owner = self
+        return view
+
+
+class DerivedMatrix(FileTensor):
+    """A matrix that is computed from a stored one as it is read, and so takes no room on disk."""
+
+    def __init__(
+        self, dtype: ir.DataType, shape: Iterable[int], part: Callable[[slice, slice], Array]
+    ) -> None:
+        super().__init__(Path("derived"), 0, dtype, shape)
+        self._part = part
+
+    def read(self, start: int, count: int) -> Array:
+        row_bytes = self.nbytes // self.shape.numpy()[0]
+        first, skipped = divmod(start, row_bytes)
+        rows = self.part(slice(first, math.ceil((start + count) / row_bytes)), slice(None))
+        return rows.reshape(-1).view(np.uint8)[skipped : skipped + count]
+
+    def mapped(self) -> Array:
+        return self.numpy()
+
+    def part(self, rows: slice, columns: slice) -> Array:
+        return np.ascontiguousarray(self._part(rows, columns))
+
+    def view(self, shape: Iterable[int], start: int = 0) -> FileTensor:
+        shape = tuple(shape)
+        return spill(
+            [self.read(start, math.prod(shape) * int(self.dtype.itemsize))], self.dtype, shape
+        )
+
+
+def matrix_slice(matrix: FileTensor, axis: int, start: int, count: int) -> FileTensor:
+    """Up to `count` rows or columns, which stay on disk."""
+    shape = list(matrix.shape.numpy())
+    row_bytes = matrix.nbytes // shape[0]
+    shape[axis] = min(count, shape[axis] - start)
+    if axis == 0 and not isinstance(matrix, DerivedMatrix):
+        return matrix.view(shape, start * row_bytes)
+
+    def part(rows: slice, columns: slice) -> Array:
+        runs = [rows, columns]
+        within = range(start, start + shape[axis])[runs[axis]]
+        runs[axis] = slice(within.start, within.stop)
+        return matrix.part(*runs)
+
+    return DerivedMatrix(matrix.dtype, shape, part)
+
+
+def transposed_matrix(matrix: FileTensor) -> FileTensor:
+    shape = matrix.shape.numpy()[::-1]
+    return DerivedMatrix(matrix.dtype, shape, lambda rows, columns: matrix.part(columns, rows).T)
+
+
+def scaled_matrix(matrix: FileTensor, factor: Array, divisor: Array) -> FileTensor:
+    """matrix * factor / divisor, where both broadcast over it."""
+    shape = matrix.shape.numpy()
+
+    def part(rows: slice, columns: slice) -> Array:
+        values = matrix.part(rows, columns)
+        for operation, operand in ((np.multiply, factor), (np.divide, divisor)):
+            if (operand != 1).any():
+                operation(values, np.broadcast_to(operand, shape)[rows, columns], out=values)
+        return values
+
+    return DerivedMatrix(matrix.dtype, shape, part)
+
 
 def byte_chunks(tensor: ir.TensorProtocol) -> Iterator[Any]:
     """A tensor's bytes, in buffers of bounded size where it lives in a file."""
@@ -120,6 +224,13 @@ def read_rows(tensor: ir.TensorProtocol, start: int, count: int) -> Array:
     return raw.view(tensor.dtype.numpy()).reshape(-1, *rest)
 
 
+def read_columns(matrix: ir.TensorProtocol, start: int, count: int) -> Array:
+    """Up to `count` of them."""
+    if not isinstance(matrix, FileTensor):
+        return matrix.numpy()[:, start : start + count]
+    return matrix.part(slice(None), slice(start, start + count))
+
+
 def row_chunks(tensor: ir.TensorProtocol) -> Iterator[Array]:
     """A tensor in slices of bounded size along its first axis."""
     shape = tensor.shape.numpy()
@@ -134,9 +245,10 @@ def row_chunks(tensor: ir.TensorProtocol) -> Iterator[Array]:
 def spill(chunks: Iterable[Any], dtype: ir.DataType, shape: Iterable[int]) -> FileTensor:
     """Write buffers to a scratch file that is deleted with the tensor."""
     path = scratch().new_file()
-    write_scratch(path, chunks)
     tensor = FileTensor(path, 0, dtype, shape)
     weakref.finalize(tensor, path.unlink, missing_ok=True)
+    scratch().sweep_before(tensor.nbytes)
+    write_scratch(path, chunks)
     return tensor
 
 

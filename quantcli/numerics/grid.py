@@ -3,7 +3,7 @@
 Weights are seen as [groups, K, N]: K inputs and N output channels in each group.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -38,8 +38,8 @@ class Grid:
 
     def position(self, weight: Array) -> Array:
         """Where each weight lies among the integers, before rounding."""
-        scale, zero = self.expanded(weight.shape[1])
-        return weight * reciprocal(scale) + zero
+        inverse, zero = replace(self, scale=reciprocal(self.scale)).expanded(weight.shape[1])
+        return weight * inverse + zero
 
     def nearest(self, weight: Array) -> Array:
         return self.legal(np.rint(self.position(weight)))

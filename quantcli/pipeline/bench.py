@@ -15,6 +15,7 @@ from quantcli.data.stream import Data
 from quantcli.errors import InputError
 from quantcli.evaluation.latency import OwnFeeds, speedups, spread, time_runs
 from quantcli.files import PathLike, check_outputs
+from quantcli.graph.load import Source
 from quantcli.pipeline.gathering import gathered_data
 from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
@@ -27,6 +28,8 @@ from quantcli.progress import Progress, silent
 from quantcli.report.common import data_info, model_info, new_report
 from quantcli.report.write import report_paths, write_reports
 from quantcli.report_types import Benchmark, Report
+from quantcli.runtimes import Runtime, Session
+from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.target_runtime import TargetRuntime
 
 # Batches are held in memory, so that reading them is not timed; a request also holds its cache.
@@ -111,7 +114,7 @@ class _Timer:
     def _times(self, work: Sequence[GraphRun]) -> Array:
         keys = work[0].feeds
         sessions = [
-            OwnFeeds(self.runtime.for_timing(source.path).open(source.model), keys, feeds)
+            OwnFeeds(_open_whole(self.runtime.for_timing(source.path), source), keys, feeds)
             for source, feeds, _ in work
         ]
         return time_runs(
@@ -145,3 +148,10 @@ class _Timer:
         if phase:
             benchmark["phase"] = phase
         return benchmark
+
+
+def _open_whole(runtime: Runtime, source: Source) -> Session:
+    """However large it is: run a block at a time, it would not show its speed."""
+    if isinstance(runtime, OnnxRuntime):
+        return runtime.open_whole(source.model)
+    return runtime.open(source.model)

@@ -25,9 +25,11 @@ from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.layers import find_layers, shared_weights
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
+from quantcli.graph.segments import is_large
 from quantcli.numerics.formats import FLOAT32, FORMATS
 from quantcli.pipeline.compatibility import opsets_for, settle_versions
 from quantcli.pipeline.first_look import first_look
+from quantcli.pipeline.forecast import Forecast
 from quantcli.pipeline.resuming import search_identity
 from quantcli.pipeline.run_data import RunData
 from quantcli.planning.planner import Planner
@@ -97,10 +99,18 @@ class _Builder:
                 "saved statistics with --calibration FILE or filler with --random N, or use --mode "
                 "dynamic or --mode weights, which need no data."
             )
+        forecast = None
+        if is_large(source.model):
+            searches = data.fitting is not None and config.effort != "fast"
+            batches = data.fitting.total if data.fitting else None
+            forecast = Forecast(source, config, batches, searches=searches)
+            forecast.require_room(job.checkpoint)
         folds = config.effective_mode != "weights" and "folding" not in config.without
         self._model = prepare(source, OnnxRuntime(source.path).evaluate, folds, opsets_for(config))
         self._first = data.to_look_at.first if data.to_look_at else None
-        self._criteria = first_look(source, self._model, self._first, config)
+        self._criteria, float_run = first_look(source, self._model, self._first, config)
+        if forecast:
+            forecast.announce(float_run)
         self._observe = Observe(source.path, config)
 
     def build(self) -> Build:
@@ -143,6 +153,7 @@ class _Builder:
             data_split,
             saved=self._saved.tensors if self._saved else None,
             observe=self._observe,
+            config=config,
             # The frontier's flags set --min-score, which must meet the judge that found its points.
             judges_more=not fits or (goal.is_gate and config.min_score is None),
             progress=self._job.progress,

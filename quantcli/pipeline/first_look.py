@@ -1,6 +1,8 @@
 """Run the float model, to recognise its task and to check that preparing it changed nothing."""
 
+import time
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -17,33 +19,55 @@ from quantcli.graph.load import Source
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.graph.prepare.opset import WANTED_OPSET
 from quantcli.report_types import Quality
+from quantcli.runtimes import Session
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.options import unoptimized
 
-# Two copies of a larger model need not fit in memory, so its graph is not run until the check.
-MOST_BYTES_TO_OPEN_TWICE = 2**31
 _LEAST_DECIBELS = 40  # float rounding leaves about 100, and a wrong rewrite under 20
+
+
+class FloatRun(NamedTuple):
+    """What one batch takes in the float model; zeros if it could not be run."""
+
+    seconds: float = 0
+    output_bytes: int = 0
+
+
+class FirstLook(NamedTuple):
+    criteria: Criteria
+    float_run: FloatRun = FloatRun()
 
 
 def first_look(
     source: Source, prepared: ir.Model, batches: Sequence[Batch] | None, config: Config
-) -> Criteria:
+) -> FirstLook:
     """With no `batches` it tries a random one, which a model need not accept."""
     runtime = OnnxRuntime(source.path, threads=config.threads).adjusted(unoptimized)
-    if batches is None and source.bytes > MOST_BYTES_TO_OPEN_TWICE:
-        return criteria_of(source, [], [], config)
     try:
         given = batches or list(random_batches(source.model, 1, config))
-        outputs = list(map(runtime.open(with_fixed_draws(source.model)).run, given))
+        outputs, float_run = _timed_outputs(runtime.open(with_fixed_draws(source.model)), given)
     except InputError as error:
         if batches and not isinstance(error, UnknownOperatorError):
             raise
-        return criteria_of(source, [], [], config)
+        return FirstLook(criteria_of(source, [], [], config))
     criteria = criteria_of(source, given, outputs, config)
+    del outputs[1:]  # make room for the prepared model's
     comparison = Comparison(Criteria(signature=criteria.signature))
     comparison.add(given[0], outputs[0], runtime.open(with_fixed_draws(prepared)).run(given[0]))
     _require_same_results(source, comparison.quality())
-    return criteria
+    return FirstLook(criteria, float_run)
+
+
+def _timed_outputs(
+    session: Session, batches: Sequence[Batch]
+) -> tuple[list[dict[str, Any]], FloatRun]:
+    """The last batch is timed, as the first also pays for warming up."""
+    outputs = [session.run(batch) for batch in batches[:-1]]
+    began = time.perf_counter()
+    outputs.append(session.run(batches[-1]))
+    seconds = time.perf_counter() - began
+    output_bytes = sum(getattr(value, "nbytes", 0) for value in outputs[-1].values())
+    return outputs, FloatRun(seconds, output_bytes)
 
 
 def _require_same_results(source: Source, quality: Quality) -> None:

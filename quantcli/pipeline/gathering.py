@@ -187,7 +187,10 @@ def _one_run_of_each(speeds: Sequence[Speed | None]) -> Speed | None:
     before = sum(speed["reference_ms"] for speed in timed)
     after = sum(speed["ms"] for speed in timed)
     runs = min(speed["runs"] for speed in timed)
-    return Speed(speedup=before / after, reference_ms=before, ms=after, runs=runs)
+    total = Speed(speedup=before / after, reference_ms=before, ms=after, runs=runs)
+    if any(speed.get("estimated") for speed in timed):
+        total["estimated"] = True
+    return total
 
 
 def _total_size(sizes: Sequence[Size]) -> Size:

@@ -17,9 +17,9 @@ from quantcli.evaluation.structure import float_bytes, large_float_weights
 from quantcli.evaluation.verdict import unmeasured
 from quantcli.files import PathLike, check_outputs, is_folder
 from quantcli.folders import check_folder
+from quantcli.graph.segments import is_large
 from quantcli.pipeline.checking import Checker, checking_runtime
 from quantcli.pipeline.drafts import Draft, file_draft, folder_draft
-from quantcli.pipeline.first_look import MOST_BYTES_TO_OPEN_TWICE
 from quantcli.pipeline.fitting import Fitted, Schedule, fit
 from quantcli.pipeline.folder_files import FolderFiles, sort_files
 from quantcli.pipeline.gathering import gathered_weights
@@ -156,7 +156,7 @@ def _checked(
         prepared={
             graph.source.path: graph.built.prepared
             for graph in fitted.graphs
-            if graph.source in written and graph.source.bytes <= MOST_BYTES_TO_OPEN_TWICE
+            if graph.source in written and not is_large(graph.source.model)
         },
     )
     eval_set, evaluation_source = verdict_set(

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
 from quantcli.evaluation.latency import OwnFeeds, measure_speed, speedups, time_runs
 from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject
 from quantcli.report_types import Speed
+from quantcli.runtimes import Session
+from quantcli.runtimes.ort.blockwise import BlockwiseSession
 from quantcli.runtimes.target_runtime import TargetRuntime
 
 _CLEAR_GAIN = 1.05
@@ -16,6 +19,8 @@ _CLEANUP_WARMUP = 2
 _CLEANUP_PAIRS = 3
 _CLEANUP_SECONDS = 0.3
 _SLOWEST_OPERATORS = 3
+_MOST_RUNS_ALONE = 200
+_SECONDS_ALONE = 1.0
 
 
 class Timing(NamedTuple):
@@ -38,9 +43,11 @@ def time_subjects(
 
     def speed_of(runs: slice) -> Speed:
         keys = ours[runs][0].feeds
-        before = _InTurn(ours[runs], open_reference, keys)
         after = _InTurn(theirs[runs], open_other, keys)
-        return measure_speed(before, after, keys)
+        if any(isinstance(open_reference(run.source), BlockwiseSession) for run in ours[runs]):
+            times = [_milliseconds(open_reference(run.source), run.feeds) for run in ours[runs]]
+            return _estimated_speed(np.sum(times, 0), after, keys)
+        return measure_speed(_InTurn(ours[runs], open_reference, keys), after, keys)
 
     last = count - 1
     if ours[last].phase != "step":
@@ -70,6 +77,37 @@ def explain_speed(
         sessions = [open_reference(source), runtime.reference(source.path).open(prepared)]
         limits = _CLEANUP_PAIRS, speed["runs"], _CLEANUP_SECONDS
         speed["cleanup"] = speedups(time_runs(sessions, feeds, _CLEANUP_WARMUP, *limits))[1]
+
+
+def _estimated_speed(reference_ms: Array, other: Session, batches: Sequence[Batch]) -> Speed:
+    """The float model's time is known for each batch. An estimate gets no interval."""
+    times = _time_alone(other, batches)
+    speedup = float(np.median(np.resize(reference_ms, len(times)) / times))
+    typical = float(np.median(reference_ms))
+    return Speed(
+        speedup=speedup, reference_ms=typical, ms=typical / speedup, runs=len(times), estimated=True
+    )
+
+
+def _milliseconds(session: Session, batches: Sequence[Batch]) -> Sequence[float]:
+    """For each batch."""
+    if isinstance(session, BlockwiseSession):
+        return session.estimated_ms(batches)
+    times = _time_alone(session, batches)
+    return [float(np.median(times[first :: len(batches)])) for first in range(len(batches))]
+
+
+def _time_alone(session: Session, batches: Sequence[Batch]) -> Array:
+    """The batches take turns, and each is run at least once."""
+    times = time_runs(
+        [session],
+        batches,
+        warmup=1,
+        min_runs=len(batches),
+        max_runs=_MOST_RUNS_ALONE,
+        seconds=_SECONDS_ALONE,
+    )
+    return times[:, 0]
 
 
 class _InTurn:

@@ -106,6 +106,8 @@ def _speed(label: str, speed: Speed, *, on_random_inputs: bool) -> Figure:
     detail += f", median of {text.counted(speed['runs'], 'run')}"
     if on_random_inputs:
         detail += " on random inputs"
+    if speed.get("estimated"):
+        detail += "; the float time is estimated from its blocks"
     if "low" in speed:
         bounds = [speed["low"], speed["high"]]
         if speed["low"] < 1 < speed["high"]:

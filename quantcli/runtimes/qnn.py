@@ -41,7 +41,7 @@ class Qnn:
             raise TargetError(f"{self.label}: QNN compiles only static shapes. Give --shape.")
         runtime = OnnxRuntime(self.label, threads=self.threads).adjusted(_on_the_htp)
         with _silenced(self.label, "compile it"):
-            return QnnSession(runtime.open(model))
+            return QnnSession(runtime.open_whole(model))
 
     def kernels(self, model: ir.Model | Path) -> "QnnKernels":
         return QnnKernels(self.open(model))

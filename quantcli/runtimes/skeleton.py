@@ -26,7 +26,7 @@ def as_file(model: ir.Model | Path) -> Iterator[Path]:
     for header in tensor_protos(proto):
         if fields := external_fields(header):
             tensor = _in_scratch(tensors[fields["location"]])
-            point_at(header, str(tensor.location), 0, tensor.nbytes)
+            point_at(header, str(tensor.location), tensor.offset or 0, tensor.nbytes)
     path = scratch().new_file(".onnx")
     write_scratch(path, [proto.SerializeToString()])
     try:

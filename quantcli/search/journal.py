@@ -46,13 +46,12 @@ class Journal:
         self._add({"result": result}, None)
         return result
 
-    def rounded(self, key: str, compute: Callable[[], Rounded]) -> Rounded:
-        if key in self._weights:
-            return self._weights[key]
-        rounded = compute()
+    def weight(self, key: str) -> Rounded | None:
+        return self._weights.get(key)
+
+    def keep(self, key: str, rounded: Rounded) -> None:
         grid = rounded.grid
         self._add({"weight": key, "grid": [grid.block, grid.low, grid.high, grid.paired]}, rounded)
-        return rounded
 
     def _add(self, entry: dict[str, Any], rounded: Rounded | None) -> None:
         if self._path is None:

@@ -53,9 +53,9 @@ def local_noise(recipe: Recipe, layer: Layer) -> LocalNoise:
     if not (choice.format.integer and samples and samples.source(layer)):
         return LocalNoise(choice, 4.0**-choice.format.bits)
     scale = plan.scales.get(name_of(layer.input or layer.node)) if choice.format.static else None
-    affine, matrix = scale.affine if scale else None, layer.matrix()
-    channels = slice(None, None, max(1, matrix.shape[2] // _OUTPUTS))
-    rows, weight = samples.rows(layer, _ROWS), np.ascontiguousarray(matrix[..., channels])
+    affine = scale.affine if scale else None
+    channels, weight = layer.thinned(_OUTPUTS)
+    rows = samples.rows(layer, _ROWS)
     rounded = recipe.rounder.weight(layer, choice, affine).values(channels)
 
     def power(inputs: Array, weights: Array) -> float:

@@ -32,6 +32,6 @@ class Recipe:
     ) -> ir.Model:
         planner = self.planner
         layers = planner.layers
-        rounded = round_layers(progress(layers, label, len(layers)), self.plan, self.rounder)
+        rounded = round_layers(layers, self.plan, self.rounder, progress, label)
         ranges = planner.statistics if in_half else None
         return emit(planner.model.clone(), layers, self.plan, rounded, planner.target, ranges)

@@ -10,8 +10,11 @@ import onnx_ir as ir
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.samples import Samples
 from quantcli.calibration.statistics import TensorStatistics, merged
+from quantcli.calibration.walk import BlockWalk
+from quantcli.config.quantization import QuantizationSettings
 from quantcli.data.split import DataSplit, Kept, Numbered
 from quantcli.graph.layers import find_layers
+from quantcli.numerics.formats import FORMATS
 from quantcli.progress import Progress
 
 _FEWEST_TO_SPLIT, _ENOUGH_TO_JUDGE = 4, 8
@@ -36,6 +39,7 @@ def study(
     data_split: DataSplit,
     saved: Mapping[str, TensorStatistics] | None,
     observe: Observe,
+    config: QuantizationSettings,
     judges_more: bool,
     progress: Progress,
 ) -> Study:
@@ -50,7 +54,12 @@ def study(
     deque(passing, maxlen=0)
     judged, fitting = _split(data_split.kept, judges_more)
     limit, seed = observe.config.sample_limit * 1e6, observe.config.seed
-    samples = Samples(find_layers(model), len(fitting), limit, seed)
+    walk = None
+    if (format := FORMATS[config.precision]).blocked:
+        kept = [entry.batch for entry in data_split.kept]
+        walk = BlockWalk(model, kept, format.bits, observe.label, observe.config)
+    keeps_rows = config.effort == "thorough"  # for AdaRound
+    samples = Samples(find_layers(model), len(fitting), limit, seed, walk, keeps_rows)
     few = -(-len(fitting) // _FIT_ONE_IN)
     batches = loaded(fitting, "Sampling", progress)
     fit_statistics = observe(model, names, islice(batches, few), samples)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from quantcli.algorithms.gptq import factor_hessian, gptq_round
+from quantcli.calibration.hessians import Hessian
 from quantcli.numerics.formats import INT4, INT8, Scheme
 
 CHOICES = [
@@ -28,7 +29,7 @@ def test_it_matches_the_published_recurrence():
     """Round an input, and spread its error by the inverse of what remains of the Hessian."""
     rows, _, weight = problem(0, inputs=70)
     grid = grid_for(weight, CHOICES[0])
-    found, _ = gptq_round(weight, grid, factor_hessian(rows.copy()))
+    found, _ = gptq_round(weight, grid, factor_hessian(Hessian(rows)))
 
     hessian = np.float64(rows[0].T) @ rows[0]
     power = np.diag(hessian).copy()
@@ -48,7 +49,7 @@ def test_it_matches_the_published_recurrence():
 def test_it_halves_the_error_on_other_rows_within_the_grids_limits(choice, groups, seed):
     rows, others, weight = problem(seed, groups, inputs=99 + seed)
     grid = grid_for(weight, choice)
-    integers, _ = gptq_round(weight, grid, factor_hessian(rows))
+    integers, _ = gptq_round(weight, grid, factor_hessian(Hessian(rows)))
 
     def error(integers):
         return np.square(others @ (grid.values(integers) - weight)).sum()
@@ -64,5 +65,5 @@ def test_it_halves_the_error_on_other_rows_within_the_grids_limits(choice, group
 def test_dead_tiny_huge_and_scarce_inputs_leave_a_sound_weight(size, count):
     rows, _, weight = problem(1, rows=count)
     grid = grid_for(weight, CHOICES[0])
-    integers, _ = gptq_round(weight, grid, factor_hessian(rows * np.float32(size)))
+    integers, _ = gptq_round(weight, grid, factor_hessian(Hessian(rows * np.float32(size))))
     assert np.abs(integers - grid.position(weight)).max() < 4

@@ -19,7 +19,8 @@ from quantcli.calibration.qcal import read_qcal
 from quantcli.runtimes.ort import OnnxRuntime
 from tests.calibration.builders import assert_same
 from tests.calibration.network import BATCHES, MODEL, PROTO, calibrate
-from tests.graphs import build, on_integers, prepared, saved
+from tests.graphs import build, on_integers, prepared, quantized, saved
+from tests.pipeline.large import count_as_large, decoder, prompts
 
 MANY = BATCHES * 6
 
@@ -67,6 +68,17 @@ def test_quantize_runs_on_a_cluster_in_segments(client):
     assert there.path.read_bytes() == here.path.read_bytes()
 
 
+def test_hessians_and_rounding_on_a_cluster_give_the_same_bytes(client, monkeypatch):
+    count_as_large(monkeypatch)
+    settings = {"weights": "int4", "without": ["guard"]}
+    model = saved(decoder())
+    here = quantized(model, prompts(14), **settings)
+    monkeypatch.setattr("quantcli.algorithms.rounding_job.factor_hessian", None)
+    monkeypatch.setattr("quantcli.calibration.hessians.lower_gram", None)
+    there = quantized(model, prompts(14), scheduler=client.scheduler.address, **settings)
+    assert there.path.read_bytes() == here.path.read_bytes()
+
+
 def test_a_run_on_a_cluster_resumes(client, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_FEWEST_SECONDS_APART", 0)
     output, address = tmp_path / "s.qcal", client.scheduler.address
@@ -83,7 +95,8 @@ def test_a_run_on_a_cluster_resumes(client, tmp_path, monkeypatch):
 
 
 def test_an_error_on_a_worker_reaches_the_user(client, tmp_path):
-    model = saved(build("(float[n,3,6,6] x) => (float[5,?] y) { y = Reshape(x, s) }", s=[5, -1]))
+    text = "(float[n,3,6,6] x) => (float[5,4] y) { r = Reshape(x, s) y = MatMul(r, w) }"
+    model = saved(build(text, s=[5, -1], w=(8, 4)))
     with pytest.raises(InputError, match="cannot run a batch"):
         calibrate(tmp_path / "s.qcal", BATCHES, model, scheduler=client.scheduler.address)
 

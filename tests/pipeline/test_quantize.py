@@ -179,7 +179,7 @@ def test_a_layer_too_wide_for_its_correlations_is_rounded_to_nearest(monkeypatch
     data, settings = batches(network(), 10), {"effort": "balanced", "without": ["bias-correction"]}
     nearest = on_integers(network(), data, effort="balanced", without=["bias-correction", "gptq"])
     assert on_integers(network(), data, **settings).path.read_bytes() != nearest.path.read_bytes()
-    monkeypatch.setattr("quantcli.algorithms.gptq._MOST_HESSIAN_VALUES", 100)
+    monkeypatch.setattr("quantcli.calibration.hessians._MOST_VALUES", 100)
     assert on_integers(network(), data, **settings).path.read_bytes() == nearest.path.read_bytes()
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from quantcli.algorithms.rounder import Rounder
+from quantcli.algorithms.rounder import Rounded, Rounder
 from tests.graphs import batches, build, on_integers, quantized, run, sqnr, weight
 
 
@@ -119,7 +119,7 @@ def spoil_gptq(monkeypatch, spoils):
     def spoiled(rounder, layer, choice, affine):
         rounded = weight_of(rounder, layer, choice, affine)
         if "gptq" in rounder.algorithms and spoils(layer, choice):
-            return replace(rounded, grid=replace(rounded.grid, scale=rounded.grid.scale * 9))
+            return Rounded(rounded.rows, replace(rounded.grid, scale=rounded.grid.scale * 9))
         return rounded
 
     monkeypatch.setattr(Rounder, "weight", spoiled)

@@ -19,14 +19,11 @@ def rescale(model: ir.Model, chosen: Sequence[tuple[Group, Array]]) -> dict[str,
     reads = {layer: divisor for group, divisor in chosen for layer in group.readers}
     writes = {layer: divisor for group, divisor in chosen for layer in group.writers}
     for layer in {**reads, **writes}:
-        matrix = layer.matrix()
-        if layer in reads:
-            matrix = matrix * layer.per_input(reads[layer])[..., None]
-        if layer in writes:
-            matrix = matrix / writes[layer].reshape(layer.groups, 1, -1)
-            if (bias := layer.bias()) is not None:
-                layer.set_bias(editor, bias / writes[layer], _SUFFIX)
-        layer.with_matrix(editor, matrix, _SUFFIX)
+        if layer in writes and (bias := layer.bias()) is not None:
+            layer.set_bias(editor, bias / writes[layer], _SUFFIX)
+        inputs = reads.get(layer, np.ones(layer.input_channels, np.float32))
+        outputs = writes.get(layer, np.ones(layer.outputs, np.float32))
+        layer.with_scales(editor, inputs, outputs, _SUFFIX)
     for group, divisor in chosen:
         along_channels = divisor.reshape(-1, *[1] * (len(group.readers[0].shape) - 2))
         if group.needs_node:

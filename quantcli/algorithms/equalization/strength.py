@@ -108,8 +108,7 @@ class _Reader:
 
     def __init__(self, layer: Layer, channels: Channels, noise: Noise) -> None:
         self._channels, self._noise = channels, noise
-        matrix = layer.matrix()
-        matrix = matrix[..., :: max(1, matrix.shape[2] // _OUTPUTS)]
+        _, matrix = layer.thinned(_OUTPUTS)
         width = layer.input_channels // layer.groups
         weights = np.abs(matrix).reshape(layer.groups, -1, width, matrix.shape[2])
         energy = np.square(weights, dtype=np.float64).sum((1, 3)).ravel()

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from quantcli.graph.blocks import BLOCK_BYTES
 from quantcli.graph.edit import (
     Editor,
     inherit,
@@ -16,6 +17,7 @@ from quantcli.graph.edit import (
     name_of,
     remove_unused,
 )
+from quantcli.graph.layers import layers_of
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.graph.prepare.shapes import infer_shapes
 from quantcli.graph.segments import extract
@@ -110,9 +112,15 @@ def _may_fold(node: ir.Node, room: int) -> bool:
     if node.op_type == "Transpose" and source is not None and source.const_value is not None:
         # Layers look through this one, and a tied weight stays one tensor.
         return len(source.const_value.shape) != 2 or not all(
-            operator_of(reader).layer == "linear" for reader in node.outputs[0].consumers()
+            _looks_through(reader, source.const_value) for reader in node.outputs[0].consumers()
         )
     return True
+
+
+def _looks_through(reader: ir.Node, matrix: ir.TensorProtocol) -> bool:
+    """Whether the reader of a transposed matrix is a linear layer, or a table too large to copy."""
+    is_table = any(layer.kind == "table" for layer in layers_of(reader))
+    return operator_of(reader).layer == "linear" or (is_table and matrix.nbytes > BLOCK_BYTES)
 
 
 def _chain(value: ir.Value) -> set[ir.Node]:

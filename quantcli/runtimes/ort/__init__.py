@@ -13,17 +13,21 @@ import onnxruntime as ort
 from google.protobuf.message import DecodeError
 
 from quantcli.errors import InputError, ScratchError, UnknownOperatorError
+from quantcli.graph.segments import is_large
 from quantcli.graph.storage import scratch, scratch_folder
 from quantcli.report_types import RuntimeInfo
+from quantcli.runtimes.ort.blockwise import BlockwiseSession
 from quantcli.runtimes.ort.custom_ops import current_libraries, register
 from quantcli.runtimes.ort.half import without_bfloat16
 from quantcli.runtimes.ort.kernels import OrtKernels
 from quantcli.runtimes.ort.options import (
     Adjust,
+    any_shape,
     exact_products,
     save_optimized,
     session_options,
     unoptimized,
+    without_arena,
 )
 from quantcli.runtimes.ort.session import OrtSession
 
@@ -46,7 +50,13 @@ class OnnxRuntime:
     def adjusted(self, *changes: Adjust) -> "OnnxRuntime":
         return replace(self, changes=(*self.changes, *changes))
 
-    def open(self, model: ir.Model | Path) -> OrtSession:
+    def open(self, model: ir.Model | Path) -> OrtSession | BlockwiseSession:
+        """A large float model runs a block at a time."""
+        if isinstance(model, ir.Model) and is_large(model):
+            return BlockwiseSession(model, self.adjusted(any_shape, without_arena).open_whole)
+        return self.open_whole(model)
+
+    def open_whole(self, model: ir.Model | Path) -> OrtSession:
         options = session_options(self.threads)
         options.log_severity_level = 4
         register(self.libraries, options)
@@ -62,13 +72,13 @@ class OnnxRuntime:
         with scratch_folder() as folder:
             path = folder / "optimized.onnx"
             try:
-                session = self.adjusted(partial(save_optimized, path)).open(model)
+                session = self.adjusted(partial(save_optimized, path)).open_whole(model)
                 graph = onnx.load(path, load_external_data=False).graph
             except (ScratchError, UnknownOperatorError):
                 raise
             except (InputError, DecodeError) as error:
                 # The runtime's words for a full disk vary. If the model is at fault, this raises.
-                self.open(model)
+                self.open_whole(model)
                 raise ScratchError.at(scratch().path, "no room for the optimized model") from error
             return OrtKernels(session, graph, model)
 
@@ -79,7 +89,7 @@ class OnnxRuntime:
     def evaluate(self, model: ir.Model) -> dict[str, Any]:
         """The outputs of a model that has no inputs, computed as it is written."""
         plain = replace(self, provider="cpu", threads=1, changes=(unoptimized,))
-        return plain.open(model).run({})
+        return plain.open_whole(model).run({})
 
 
 @functools.cache

@@ -64,8 +64,12 @@ def _register_arena() -> None:
         ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
 
 
-def frugal(options: ort.SessionOptions) -> None:
+def without_arena(options: ort.SessionOptions) -> None:
     options.enable_cpu_mem_arena = False  # an arena grows in doublings, and never shrinks
+
+
+def frugal(options: ort.SessionOptions) -> None:
+    without_arena(options)
     unoptimized(options)  # with no fusions for a cut to break, no value depends on the cuts
 
 

@@ -47,7 +47,7 @@ def _profile(
             options.enable_profiling = True
             options.profile_file_prefix = str(folder / "profile")
 
-        session = runtime.adjusted(enable_profiling).open(model)
+        session = runtime.adjusted(enable_profiling).open_whole(model)
         try:
             for batch in (batches[0], *batches):
                 session.run(batch)
