@@ -1,143 +1,150 @@
-"""Measure what `quantcli/planning/costs.py` predicts: python -m benchmarks.cost_table
+"""Measure a cost table for this CPU: python -m benchmarks.cost_table WORKLOAD_FOLDER ...
 
-Each row repeats one block in a chain. Its cost is the CPU time that a longer chain adds, on one
-thread, so that the model's own inputs and outputs cancel out. The unit is one multiply-add of the
-first row in float.
+Kernels are priced as they run in whole models. Each workload is quantized under several plans,
+and each plan is timed against the float model, by turns, in CPU time on one thread. The prices are
+then fitted to those ratios. One that the plans say little about stays near the present table's.
 """
 
 import math
-import re
-import tempfile
+import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnx.parser
-from onnx.numpy_helper import from_array
+from scipy.optimize import least_squares
 
-from quantcli.arrays import Batch
+from quantcli.arrays import Array, Batch
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.watched import watched_tensors
-from quantcli.config import Config, Rule
+from quantcli.config import Config
 from quantcli.data.split import numbered
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
-from quantcli.numerics.formats import FORMATS
+from quantcli.numerics.formats import INT8_DYNAMIC, INT8_TOKEN, INT8_WEIGHTS
 from quantcli.planning.planner import Planner
+from quantcli.planning.prices import Prices
+from quantcli.planning.targets.ort_prices import AVX2, VNNI
+from quantcli.planning.timing import Timing
+from quantcli.runtimes import Session
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.search.recipe import Recipe
 
-SHORT, LONG, ROUNDS = 2, 6, 25
-RUNTIME = OnnxRuntime("a chain of blocks", threads=1)
+RUNTIME = OnnxRuntime("a workload", threads=1)
+BATCHES = 2
+ROUNDS = 5
+TIMING_ERROR = 0.04  # of a measured ratio
+PRICE_ERROR = 0.5  # of the logarithm of a price in the present table
+NUDGE = 0.01
 
 
 @dataclass(frozen=True)
-class Block:
-    nodes: str  # from X to Y, with the weight W; a name in capitals is numbered for each copy
-    shape: tuple[int, ...]
-    weight: tuple[int, ...]
-    formats: tuple[str, ...] = ("float32", "int8")
+class Timed:
+    workload: str
+    plan: str
+    speedup: float
+    # Each is the predicted time, and then what each price adds to it when it doubles.
+    float_parts: Array
+    parts: Array
+
+    def predicted(self, factors: Array) -> float:
+        """The speedup, once the prices are multiplied by `factors`."""
+        weights = np.append(1, factors - 1)
+        return float(self.float_parts @ weights / (self.parts @ weights))
 
 
-def convolution(channels: int, size: int, kernel: int, groups: int = 1, then: str = "") -> Block:
-    """`then` makes Y from the convolution's result, H."""
-    settings = f"<group = {groups}, pads = {[kernel // 2] * 4}>"
-    nodes = f"H = Conv {settings} (X, W) {then or 'Y = Relu(H)'}"
-    return Block(nodes, (1, channels, size, size), (channels, channels // groups, kernel, kernel))
+def recipes(planner: Planner) -> Iterator[tuple[str, Recipe]]:
+    """Between them, they put each kind of layer on both sides, and vary the conversions."""
+    planner = planner.with_lossy_connectors() or planner
+    first = planner.plan().layers
+    static = [layer for layer in planner.layers if first[layer.key].format.static]
+    linear = [layer for layer in static if layer.kind == "linear"]
+    half = len(static) // 2
+    changes = {
+        "early half in float": (static[:half], INT8_WEIGHTS),
+        "late half in float": (static[half:], INT8_WEIGHTS),
+        "every fourth in float": (static[1::4], INT8_WEIGHTS),
+        "depthwise in float": ([layer for layer in static if layer.depthwise], INT8_WEIGHTS),
+    }
+    if len(linear) > half:
+        changes["dynamic"] = (linear, INT8_DYNAMIC)
+        changes["a scale a token"] = (linear, INT8_TOKEN)
+        changes["a scale a token, where narrowing"] = (
+            [layer for layer in linear if layer.fan_in > layer.outputs],
+            INT8_TOKEN,
+        )
+    yield "as placed", Recipe(planner)
+    for name, (layers, format) in changes.items():
+        moves = {x.key: planner.moved(first[x.key], x, format, name) for x in layers}
+        if moves:
+            yield name, Recipe(planner, moves=moves)
+    if not all(first[layer.key].format.static for layer in planner.layers if layer.convolves):
+        everywhere = Planner(planner.model, planner.statistics, Config(placement="all"))
+        yield "all on integers", Recipe(everywhere)
 
 
-def linear(rows: int, width: int) -> Block:
-    formats = ("float32", "int8", "int8-dynamic", "int8-token")
-    return Block("H = MatMul(X, W) Y = Neg(H)", (1, rows, width), (width, width), formats)
+def speedup(reference: Session, session: Session, batches: Sequence[Batch]) -> float:
+    def seconds(timed: Session) -> float:
+        start = time.thread_time()
+        for batch in batches:
+            timed.run(batch)
+        return time.thread_time() - start
+
+    seconds(session)
+    return float(np.median([seconds(reference) / seconds(session) for _ in range(ROUNDS)]))
 
 
-BLOCKS = {
-    "3x3, 128 channels": convolution(128, 28, 3),
-    "3x3, 24 channels": convolution(24, 56, 3),
-    "1x1, 256 channels": convolution(256, 28, 1),
-    "1x1, 32 channels": convolution(32, 56, 1),
-    "1x1, 32 channels, a large map": convolution(32, 192, 1),
-    "depthwise 3x3, 96 channels, a large map": convolution(96, 112, 3, 96),
-    "depthwise 3x3, 32 channels": convolution(32, 56, 3, 32),
-    "depthwise 3x3, 240 channels": convolution(240, 28, 3, 240),
-    "depthwise 5x5, 240 channels": convolution(240, 28, 5, 240),
-    "1x1 and a residual": convolution(32, 56, 1, then="Y = Add(H, X)"),
-    "1x1 and SiLU": convolution(32, 56, 1, then="G = Sigmoid(H) Y = Mul(H, G)"),
-    "1x1 and HardSwish": convolution(32, 56, 1, then="Y = HardSwish(H)"),
-    "1x1 and a float operator": convolution(32, 56, 1, then="Y = Neg(H)"),
-    "ConvTranspose and a pool": Block(
-        "H = ConvTranspose <strides = [2, 2]> (X, W)"
-        " Y = MaxPool <kernel_shape = [1, 1], strides = [2, 2]> (H)",
-        (1, 64, 28, 28),
-        (64, 64, 2, 2),
-    ),
-    "linear, 128 rows of 384": linear(128, 384),
-    "linear, 128 rows of 1024": linear(128, 1024),
-    "linear, 16 rows of 384": linear(16, 384),
-    "LSTM, 50 steps of 256": Block(
-        "H = LSTM <hidden_size = 256> (X, W, W) Y = Squeeze(H, one)",
-        (50, 1, 256),
-        (1, 1024, 256),
-        ("float32", "int8-dynamic"),
-    ),
-}
+def measure(folder: Path, prices: Prices) -> Iterator[Timed]:
+    model = prepare(load_model(folder / "model.onnx"), RUNTIME.evaluate)
+    batches = [dict(np.load(path)) for path in sorted(folder.glob("calib/*.npz"))[:BATCHES]]
+    config = Config(threads=1)
+    names = watched_tensors(model, find_layers(model), every_operator=False)
+    planner = Planner(model, Observe(folder, config)(model, names, numbered(batches)), config)
+    nudged = [replace(prices, **{k: v * (1 + NUDGE)}) for k, v in asdict(prices).items()]
+    timing = Timing(planner, [prices, *nudged])
+
+    def parts(times: Array) -> Array:
+        return np.append(times[0], (times[1:] - times[0]) / NUDGE)
+
+    reference = RUNTIME.open(model)
+    for name, recipe in recipes(planner):
+        measured = speedup(reference, RUNTIME.open(recipe.build()), batches)
+        yield Timed(
+            folder.name, name, measured, parts(timing.in_float()), parts(timing.of(recipe.plan))
+        )
 
 
-def chain(block: Block, length: int) -> onnx.ModelProto:
-    def copy(number: int) -> str:
-        names = {"X": f"t{number}", "Y": f"t{number + 1}"} | {n: f"{n}{number}" for n in "WHG"}
-        return re.sub(r"\b[A-Z]\b", lambda found: names[found[0]], block.nodes)
+def fit(timings: Sequence[Timed]) -> Array:
+    """The most probable factor for each price."""
 
-    ports = f"(float{list(block.shape)} t0) => (float[] t{length})"
-    nodes = " ".join(map(copy, range(length)))
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> g {ports} {{{nodes}}}'
-    )
-    rng, size = np.random.default_rng(0), math.sqrt(math.prod(block.weight[1:]))
-    for number in range(length):
-        weight = (rng.normal(size=block.weight) / size).astype(np.float32)
-        model.graph.initializer.append(from_array(weight, f"W{number}"))
-    model.graph.initializer.append(from_array(np.array([1]), "one"))
-    return model
+    def surprises(logs: Array) -> Array:
+        errors = [math.log(x.predicted(np.exp(logs)) / x.speedup) for x in timings]
+        return np.append(np.divide(errors, TIMING_ERROR), logs / PRICE_ERROR)
+
+    start = np.zeros(len(timings[0].parts) - 1)
+    factors: Array = np.exp(least_squares(surprises, start, loss="soft_l1").x)
+    return factors
 
 
-def recipes(block: Block, length: int, batch: Batch) -> Iterator[Recipe]:
-    """One for each of the block's formats."""
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(chain(block, length), path := Path(folder) / "chain.onnx")
-        model = prepare(load_model(path), RUNTIME.evaluate)
-    config, names = Config(threads=1), watched_tensors(model, find_layers(model), False)
-    statistics = Observe(path, config)(model, names, numbered([batch]))
-    for name in block.formats:
-        rule = Rule(pattern=".", precision=FORMATS[name].name)
-        yield Recipe(Planner(model, statistics, Config(rules=(rule,))))
-
-
-def measure(block: Block) -> Iterator[tuple[float, float]]:
-    """For each format: one block's seconds, and its predicted cost."""
-    batch = {"t0": np.random.default_rng(1).normal(size=block.shape).astype(np.float32)}
-    for pair in zip(recipes(block, SHORT, batch), recipes(block, LONG, batch), strict=True):
-        sessions = [RUNTIME.open(recipe.build()) for recipe in pair]
-        times = np.zeros((ROUNDS, 2))
-        for turn, side in np.ndindex(times.shape):
-            start = time.process_time()
-            sessions[side].run(batch)
-            times[turn, side] = time.process_time() - start
-        (short, long), added = times.min(0), LONG - SHORT
-        yield (long - short) / added, (pair[1].plan.cost - pair[0].plan.cost) / added
+def show(timings: Sequence[Timed], prices: Prices) -> None:
+    factors = fit(timings)
+    print("| Workload | Plan | Measured | Present table | Fitted | Fitted to the other workloads |")
+    print("|---|---|---|---|---|---|")
+    for workload in dict.fromkeys(x.workload for x in timings):
+        unseen = fit([x for x in timings if x.workload != workload] or timings)
+        for x in (x for x in timings if x.workload == workload):
+            predictions = map(x.predicted, (np.ones_like(factors), factors, unseen))
+            figures = " | ".join(f"{figure:.2f}" for figure in (x.speedup, *predictions))
+            print(f"| {workload} | {x.plan} | {figures} |")
+    for (name, price), factor in zip(asdict(prices).items(), factors, strict=True):
+        print(f"{name}={float(f'{price * factor:.2g}'):g},")
 
 
 def main() -> None:
-    unit = 0.0
-    print("| Block | Format | Microseconds | Predicted / measured |\n|---|---|---|---|")
-    for label, block in BLOCKS.items():
-        for name, (seconds, predicted) in zip(block.formats, measure(block), strict=True):
-            unit = unit or seconds / predicted
-            print(f"| {label} | {name} | {seconds * 1e6:.0f} | {predicted * unit / seconds:.2f} |")
+    prices = (VNNI if RUNTIME.without_saturation() == RUNTIME else AVX2).prices
+    show([x for folder in sys.argv[1:] for x in measure(Path(folder), prices)], prices)
 
 
 if __name__ == "__main__":

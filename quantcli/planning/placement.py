@@ -6,7 +6,7 @@ Two sides with a price for each crossing is a minimum cut, which has an exact an
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ import onnx_ir as ir
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
-from quantcli.graph.flow import activations, integer_maker, integer_results
+from quantcli.graph.flow import activations, integer_results
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.planning.costs import Costs
 
@@ -29,8 +29,8 @@ def place(
     readers: Collection[ir.Node],
     costs: Costs,
     penalties: Penalties | None = None,
-) -> tuple[set[ir.Node], float]:
-    """The nodes that go on integers, and the whole price.
+) -> set[ir.Node]:
+    """The nodes that go on integers.
 
     `prices` gives each node's in float and on integers. `readers` take integers in any case.
     """
@@ -39,39 +39,46 @@ def place(
     for node, (in_float, on_integers) in prices.items():
         edges[_INTEGER, node] += in_float
         edges[node, _FLOAT] += on_integers
-        for value in activations(node)[: 1 if operator_of(node).layer == "conv" else None]:
+        for value in _quantized_inputs(node):
             # One Q serves every integer reader.
             edges[node, value] = math.inf
             edges[value, makers.get(value, _FLOAT)] = costs.conversion(value)
     for value, node in makers.items():
-        sides: list[Hashable] = [_FLOAT] if value.is_graph_output() else []
-        sides += [
-            r if r in prices else _FLOAT
-            for r in value.consumers()
-            if r not in readers and not has(r, Trait.READS_SHAPE)
-        ]
-        for side in sides:
+        for reader in _dequantizing_readers(value, readers):
+            side = reader if reader in prices else _FLOAT
             edges[node, side] += costs.conversion(value)
     for nodes, penalty in (penalties or {}).items():
         edges[nodes, _FLOAT] = penalty
         edges |= {(node, nodes): math.inf for node in nodes if node in prices}
     integer = _source_side(edges)
-    price = sum(c for (start, end), c in edges.items() if start in integer and end not in integer)
-    return {node for node in prices if node in integer}, price
+    return {node for node in prices if node in integer}
 
 
-def neighbourhood(start: ir.Node, connectors: Collection[ir.Node]) -> list[ir.Node]:
-    """`start`, the connectors joined to it, and every node that shares a tensor with them."""
-    found = {start: None}
-    pending = [start]
-    while pending:
-        node = pending.pop()
-        for value in (*activations(node), *integer_results(node)):
-            for other in (integer_maker(value), *value.consumers()):
-                if other is not None and other not in found:
-                    found[other] = None
-                    pending += [other] if other in connectors else []
-    return list(found)
+def conversions(integer: Sequence[ir.Node], readers: Collection[ir.Node]) -> list[ir.Value]:
+    """The tensors that cross sides when these nodes are on integers, once for each crossing."""
+    written = dict.fromkeys(value for node in integer for value in integer_results(node))
+    read = dict.fromkeys(value for node in integer for value in _quantized_inputs(node))
+    crossing = [value for value in read if value not in written]
+    take_integers = {*integer, *readers}
+    for value in written:
+        crossing += [value for _ in _dequantizing_readers(value, take_integers)]
+    return crossing
+
+
+def _quantized_inputs(node: ir.Node) -> list[ir.Value]:
+    inputs = activations(node)
+    return inputs[:1] if operator_of(node).layer == "conv" else inputs
+
+
+def _dequantizing_readers(
+    value: ir.Value, take_integers: Collection[ir.Node]
+) -> Iterator[ir.Node | None]:
+    """None stands for whoever reads the graph's output."""
+    if value.is_graph_output():
+        yield None
+    for reader in value.consumers():
+        if reader not in take_integers and not has(reader, Trait.READS_SHAPE):
+            yield reader
 
 
 def _source_side(edges: Mapping[tuple[Hashable, Hashable], float]) -> set[Hashable]:

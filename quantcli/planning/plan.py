@@ -51,7 +51,6 @@ class Plan:
     layers: Mapping[str, Choice]  # by Layer.key; a layer that is absent is left alone
     wiring: Wiring
     scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
-    cost: float = 0  # predicted time, in float multiply-adds
     integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges
     patterns: QdqPatterns = QdqPatterns()
 

@@ -19,8 +19,7 @@ from quantcli.graph.flow import (
     is_lossy,
     pool_before,
 )
-from quantcli.graph.layers import Layer, find_layers, layers_of
-from quantcli.graph.operators import operator_of
+from quantcli.graph.layers import Layer, find_layers
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import (
@@ -34,11 +33,13 @@ from quantcli.numerics.formats import (
 )
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
-from quantcli.planning.placement import Penalties, neighbourhood, place
+from quantcli.planning.placement import Penalties, place
 from quantcli.planning.plan import Choice, Plan, QdqPatterns, Wiring
+from quantcli.planning.prices import mean_prices
 from quantcli.planning.qdq_patterns import choose_patterns, without_rounded_results
 from quantcli.planning.scales import Scales
 from quantcli.planning.targets import target_of
+from quantcli.planning.targets.ort_prices import AVX2
 from quantcli.runtimes.ort.releases import EIGHT_BIT_BLOCKS_IN_FLOAT
 
 _DOES_NOT_PAY = "an integer kernel would not pay for its conversions: stored in 8 bits"
@@ -59,8 +60,10 @@ class Planner:
         self.target = target_of(config)
         self.layers = find_layers(model)
         self.scales = Scales(model, self.layers, statistics, config, self.target)
-        self.costs = Costs(statistics)
-        self._weighs_costs = self.target.has_costs and config.placement == "auto"
+        # A target with no table still needs some order for its moves, which any CPU's gives.
+        self.cost_tables = self.target.cost_tables or (AVX2,)
+        self.costs = Costs(statistics, mean_prices(self.cost_tables))
+        self.weighs_costs = bool(self.target.cost_tables) and config.placement == "auto"
         self.sharers: defaultdict[ir.Value, list[Layer]] = defaultdict(list)
         for layer in self.layers:
             self.sharers[layer.weight].append(layer)
@@ -85,7 +88,7 @@ class Planner:
         choices = {**self._choices, **(moves or {})}
         self._match_lstm_weights(choices)
         self._match_experts(choices)
-        nodes, cost = self._place(choices)
+        nodes = self._place(choices)
         for layer in self.layers:
             if choices[layer.key].format.static and layer.node not in nodes:
                 choices[layer.key] = self.moved(
@@ -94,7 +97,7 @@ class Planner:
         self._match_sharers(choices)
         nodes |= {x.node for x in self.layers if choices[x.key].format is UINT16}
         wiring, patterns = Wiring(), QdqPatterns()
-        if self._weighs_costs:  # `--placement all` keeps to plain QDQ
+        if self.weighs_costs:  # `--placement all` keeps to plain QDQ
             patterns = choose_patterns(self.layers, choices, nodes, self.costs)
         if nodes:
             ordered = [node for node in self.model.graph.all_nodes() if node in nodes]
@@ -102,19 +105,11 @@ class Planner:
             unrounded = (node for node in ordered if name_of(node) in patterns.float_results)
             wiring = without_rounded_results(wiring, unrounded)
         scales = self.scales.of(wiring, clips or {})
-        return Plan(choices, wiring, scales, cost, frozenset(map(name_of, nodes)), patterns)
-
-    def added_cost(self, plan: Plan, layer: Layer, choice: Choice) -> float:
-        """What `plan.cost` gains if `layer` moves to `choice`, conversions at its borders included.
-
-        Every other layer stays where it is. A new plan may move some, and then costs less.
-        """
-        before = self._local_cost(plan, layer, plan.layers[layer.key].format)
-        return self._local_cost(plan, layer, choice.format) - before
+        return Plan(choices, wiring, scales, frozenset(map(name_of, nodes)), patterns)
 
     def integer_nodes_at(self, plan: Plan, penalties: Penalties) -> set[ir.Node]:
         """Those of `plan` that stay on integers when that costs more."""
-        return self._place(plan.layers, penalties)[0]
+        return self._place(plan.layers, penalties)
 
     def alone(self, layer: Layer, plan: Plan, clips: Mapping[str, Range]) -> Plan:
         """The part of `plan` that is one layer's: its weight, its input and what it writes."""
@@ -189,45 +184,26 @@ class Planner:
 
     def _place(
         self, choices: Mapping[str, Choice], penalties: Penalties | None = None
-    ) -> tuple[set[ir.Node], float]:
-        """The nodes that run on integers with calibrated ranges, and the model's cost."""
+    ) -> set[ir.Node]:
+        """The nodes that run on integers with calibrated ranges."""
         prices: dict[ir.Node, tuple[float, float]] = {}
-        readers, cost = set(), 0.0
+        readers = set()
         for layer in self.layers:
             choice = choices[layer.key]
-            in_float, chosen = (self.costs.layer(layer, p) for p in (FLOAT32, choice.format))
-            forced = choice.pinned or not self._weighs_costs or not in_float
-            if choice.format.static and layer.convolves:
-                prices[layer.node] = (math.inf if forced else in_float, chosen)
-            elif choice.format.static and (forced or chosen < in_float):
+            if not choice.format.static:
+                continue
+            in_float = self.costs.layer(layer, FLOAT32)
+            on_integers = self.costs.layer(layer, choice.format)
+            if choice.pinned or not self.weighs_costs or not in_float:
+                in_float = math.inf
+            if layer.convolves:
+                prices[layer.node] = (in_float, on_integers)
+            elif on_integers < in_float:
                 readers.add(layer.node)
-                cost += chosen
-            else:
-                cost += in_float if choice.format.static else chosen
         if not prices:
-            return readers, cost + sum(in_float for in_float, _ in self._connectors.values())
-        integer, price = place(
-            prices | self._connectors | self._float_pools(readers), readers, self.costs, penalties
-        )
-        return integer | readers, cost + price
-
-    def _local_cost(self, plan: Plan, layer: Layer, format: Format) -> float:
-        """The price of a layer and its surroundings, where only connectors may change sides."""
-        nearby = neighbourhood(layer.node, self._connectors)
-        prices = {node: self._connectors[node] for node in nearby if node in self._connectors}
-        readers = set()
-        for node in nearby:
-            integer = format.static if node is layer.node else name_of(node) in plan.integer_nodes
-            if integer and operator_of(node).layer == "linear":
-                readers.add(node)
-            elif integer:
-                prices.setdefault(node, (math.inf, 0))
-        prices |= {
-            node: price for node, price in self._float_pools(readers).items() if node in prices
-        }
-        borders = place(prices, readers, self.costs)[1] if prices else 0
-        moving = layers_of(layer.node) if layer.kind == "lstm" else [layer]
-        return sum(self.costs.layer(x, format) for x in moving) + borders
+            return readers
+        prices |= self._connectors | self._float_pools(readers)
+        return readers | place(prices, readers, self.costs, penalties)
 
     def _float_pools(self, readers: set[ir.Node]) -> dict[ir.Node, tuple[float, float]]:
         """An average is finer than 8 bits, which a head that reads no integers should get."""

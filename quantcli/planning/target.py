@@ -13,6 +13,7 @@ from quantcli.numerics.affine import Affine, Range
 from quantcli.numerics.formats import Format
 from quantcli.numerics.grid import Limit
 from quantcli.planning.plan import Wiring
+from quantcli.planning.prices import CostTable
 from quantcli.runtimes.ort.barriers import protect_floats
 from quantcli.runtimes.target_runtime import TargetRuntime
 
@@ -37,7 +38,8 @@ class Target:
     keeps_gelu: Callable[[ir.Node], bool] = lambda node: False  # or else it is spelled out
     objections: Callable[[ir.Model], list[str]] = lambda model: []
     half_kernels: bool = True  # its Q, DQ and quantized layers take float16
-    has_costs: bool = False  # `costs.py` prices its kernels
+    # One for each kind of CPU that it runs on. With none, no speed is predicted.
+    cost_tables: tuple[CostTable, ...] = ()
     tunes_kernels: bool = False  # the patterns in `emission/tuning` are faster on it
     quantizes_outputs: bool = False  # a convolution runs on integers only with a Q after it
     folds_constants: bool = False  # at load, so that a weight behind Cast and Mul costs no time

@@ -35,6 +35,13 @@ class Goal:
     def is_broken(self, judgement: Judgement) -> bool:
         return judgement.score is not None and judgement.score < self.task.broken
 
+    def broken_factor(self, judgement: Judgement) -> float:
+        """By how much the loss must shrink, or may grow, to be just short of broken."""
+        if judgement.score is None or judgement.score >= 100:
+            return _MOST_FACTOR
+        share = (100 - self.task.broken) / (100 - judgement.score)
+        return max(share if self.task.linear else share**2, _LEAST_FACTOR)
+
     def loss_factor(self, judgement: Judgement) -> float:
         """By how much the loss must shrink, or may grow, to just meet the goal."""
         gates, quality, score = self.gates, judgement.quality, judgement.score

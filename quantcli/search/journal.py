@@ -1,26 +1,37 @@
 """Keep a long search's results beside its output, so that `--resume` need not compute them again.
 
 The search is deterministic, so a resumed run asks the same questions in the same order, and writes
-the same bytes. The file is a run of .npy arrays: an entry's JSON, then a weight's arrays.
+the same bytes. The file is a run of entries. Each is an .npz archive, which checks its own content,
+saved as an array of bytes, which gives its length.
 """
 
+import io
 import json
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
+import onnx_ir as ir
 
 from quantcli.algorithms.rounder import Rounded
 from quantcli.errors import InputError
-from quantcli.graph.storage import stored
+from quantcli.graph.storage import spill
 from quantcli.numerics.grid import Grid
 
-_SECONDS_APART = 10.0  # the clock decides only when results are saved; a short search saves none
-_MEND = "Run without --resume to start again."
+# A kill loses at most this much work, and a shorter search leaves no file. The clock decides only
+# when results are saved.
+_SECONDS_APART = 10.0
+_DAMAGE = (OSError, ValueError, EOFError, LookupError, TypeError, MemoryError, BadZipFile)
+
+
+class _Entry(NamedTuple):
+    fields: dict[str, Any]
+    rounded: Rounded | None = None
 
 
 class Journal:
@@ -29,13 +40,14 @@ class Journal:
     def __init__(
         self, path: Path | None = None, identity: Callable[[], str] = str, resume: bool = False
     ) -> None:
-        self._path, self._identity = path, identity
+        self._path = path
+        self._identity = identity
         self._due = time.monotonic() + _SECONDS_APART
         self._results: deque[dict[str, Any]] = deque()
         self._weights: dict[str, Rounded] = {}
-        self._unsaved: list[tuple[dict[str, Any], Rounded | None]] = []
+        self._unsaved: list[_Entry] = []
         self._length = 0  # of the whole entries in the file
-        if path and resume and path.exists():
+        if path and resume:
             self._restore(path)
         self.restored = len(self._results) + len(self._weights)
 
@@ -43,20 +55,19 @@ class Journal:
         if self._results:
             return self._results.popleft()
         result = compute()
-        self._add({"result": result}, None)
+        self._add(_Entry({"result": result}))
         return result
 
     def weight(self, key: str) -> Rounded | None:
         return self._weights.get(key)
 
     def keep(self, key: str, rounded: Rounded) -> None:
-        grid = rounded.grid
-        self._add({"weight": key, "grid": [grid.block, grid.low, grid.high, grid.paired]}, rounded)
+        self._add(_Entry({"weight": key}, rounded))
 
-    def _add(self, entry: dict[str, Any], rounded: Rounded | None) -> None:
+    def _add(self, entry: _Entry) -> None:
         if self._path is None:
             return
-        self._unsaved.append((entry, rounded))
+        self._unsaved.append(entry)
         if time.monotonic() >= self._due:
             # A full disk costs the chance to resume, and must not cost the run.
             with suppress(OSError):
@@ -67,34 +78,53 @@ class Journal:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.truncate(self._length)
-            header = [] if self._length else [({"identity": self._identity()}, None)]
-            for entry, rounded in (*header, *self._unsaved):
-                arrays = (
-                    [rounded.rows.numpy(), rounded.grid.scale, rounded.grid.zero] if rounded else []
-                )
-                for array in (np.frombuffer(json.dumps(entry).encode(), np.uint8), *arrays):
-                    np.save(file, array)
-        self._length, self._unsaved = path.stat().st_size, []
+            if not self._length:
+                _write(file, _Entry({"identity": self._identity()}))
+            for entry in self._unsaved:
+                _write(file, entry)
+        self._length = path.stat().st_size
+        self._unsaved = []
 
     def _restore(self, path: Path) -> None:
-        # A kill can cut the last entry short, which is then computed again.
-        with (
-            suppress(OSError, ValueError, EOFError, LookupError, TypeError),
-            path.open("rb") as file,
-        ):
-            if json.loads(np.load(file).tobytes())["identity"] == self._identity():
-                while True:
-                    self._length = file.tell()
-                    entry = json.loads(np.load(file).tobytes())
-                    if "result" in entry:
-                        self._results.append(entry["result"])
-                        continue
-                    rows, scale, zero = (np.load(file) for _ in range(3))
-                    self._weights[entry["weight"]] = Rounded(
-                        stored(rows), Grid(scale, zero, *entry["grid"])
-                    )
-        if not self._length:
-            raise InputError(
-                f"{path}: was not made with this model, data, settings and version of quantcli. "
-                f"{_MEND}"
-            )
+        for (fields, rounded), end in _whole_entries(path):
+            if not self._length and fields.get("identity") != self._identity():
+                raise InputError(
+                    f"{path}: was not made with this model, data, settings and version of "
+                    "quantcli. Run without --resume to start again."
+                )
+            self._length = end
+            if rounded:
+                self._weights[fields["weight"]] = rounded
+            elif "result" in fields:
+                self._results.append(fields["result"])
+
+
+def _whole_entries(path: Path) -> Iterator[tuple[_Entry, int]]:
+    """Each with the place where it ends, up to the first that a kill or a full disk has damaged."""
+    with suppress(*_DAMAGE), path.open("rb") as file:
+        while True:
+            yield _read(file), file.tell()
+
+
+def _write(file: BinaryIO, entry: _Entry) -> None:
+    fields = entry.fields
+    arrays: dict[str, Any] = {}
+    if entry.rounded:
+        grid = entry.rounded.grid
+        fields = fields | {"grid": [grid.block, grid.low, grid.high, grid.paired]}
+        arrays = {"rows": entry.rounded.rows.numpy(), "scale": grid.scale, "zero": grid.zero}
+    archive = io.BytesIO()
+    np.savez(archive, fields=np.frombuffer(json.dumps(fields).encode(), np.uint8), **arrays)
+    np.save(file, np.frombuffer(archive.getbuffer(), np.uint8))
+
+
+def _read(file: BinaryIO) -> _Entry:
+    archive = np.load(io.BytesIO(np.load(file)))
+    fields = json.loads(archive["fields"].tobytes())
+    if "grid" not in fields:
+        return _Entry(fields)
+    grid = Grid(archive["scale"], archive["zero"], *fields["grid"])
+    rows = archive["rows"]
+    # On disk, as a new rounding is, however small: a model lists such tensors after the others.
+    tensor = spill([rows.data], ir.DataType.from_numpy(rows.dtype), rows.shape)
+    return _Entry(fields, Rounded(tensor, grid))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -14,13 +14,16 @@ from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
 from quantcli.numerics.formats import FP16
 from quantcli.numerics.rows import RowGrid
-from quantcli.planning.plan import Choice
+from quantcli.planning.plan import Choice, Plan
 from quantcli.search.recipe import Recipe
 
-_ROWS, _OUTPUTS = 384, 96  # of a layer's sampled inputs and of its channels, which stand for all
-_FOUR_MORE_BITS = 1 / 256  # of the noise
+# This many of a layer's sampled rows and output channels give its noise to within a few percent.
+_ROWS = 384
+_OUTPUTS = 96
+_A_BIT = 1 / 4  # of the noise is left by one more bit, which halves the step
 _HALF_PRECISION = 4e-8  # of the signal: float16 keeps 11 bits of each weight
-_BIT_OF_HEADROOM = 0.6  # of the noise, once a kernel's limit on the weights is lifted
+_BIT_OF_HEADROOM = 0.6  # of the noise is left once weights may reach 127, and not about 100
+_TINY = 1e-30  # a layer that rounds exactly on its rows may still be shown to lose by a probe
 
 
 @dataclass(frozen=True)
@@ -29,53 +32,67 @@ class LocalNoise:
 
     choice: Choice
     weight: float
-    static: float = 0  # of the input in its calibrated range, and of a convolution's result
     dynamic: float = 0  # of the input, in a range for each batch
     per_token: float = 0
-    maps: Mapping[ir.Value, float] = field(default_factory=dict)  # the parts of `static`
+    # Of the input in its calibrated range, and of a convolution's results.
+    maps: Mapping[ir.Value, float] = field(default_factory=dict)
+
+    @property
+    def total(self) -> float:
+        return self.at(self.choice)
 
     def at(self, choice: Choice) -> float:
-        format, weight = choice.format, self.weight
+        format = choice.format
         if format.is_float:
             return _HALF_PRECISION if format is FP16 else 0
-        weight *= _FOUR_MORE_BITS ** ((format.bits - self.choice.format.bits) / 4)
-        weight *= _BIT_OF_HEADROOM if choice.limit != self.choice.limit else 1
-        if not format.ranges:
-            return weight
-        return weight + (
-            self.static if format.static else self.per_token if format.per_token else self.dynamic
-        )
+        weight = max(self.weight, _TINY) * _A_BIT ** (format.bits - self.choice.format.bits)
+        if choice.limit != self.choice.limit:
+            weight *= _BIT_OF_HEADROOM
+        if format.static:
+            return weight + sum(self.maps.values())
+        if format.per_token:
+            return weight + self.per_token
+        return weight + self.dynamic if format.ranges else weight
 
 
 def local_noise(recipe: Recipe, layer: Layer) -> LocalNoise:
-    plan, samples = recipe.plan, recipe.rounder.samples
-    choice = plan.layers[layer.key]
+    samples = recipe.rounder.samples
+    choice = recipe.plan.layers[layer.key]
     if not (choice.format.integer and samples and samples.source(layer)):
-        return LocalNoise(choice, 4.0**-choice.format.bits)
-    scale = plan.scales.get(name_of(layer.input or layer.node)) if choice.format.static else None
-    affine = scale.affine if scale else None
-    channels, weight = layer.thinned(_OUTPUTS)
+        return LocalNoise(choice, _A_BIT**choice.format.bits)
+    affine = recipe.plan.input_affine(layer)
     rows = samples.rows(layer, _ROWS)
+    channels, weight = layer.thinned(_OUTPUTS)
     rounded = recipe.rounder.weight(layer, choice, affine).values(channels)
-
-    def power(inputs: Array, weights: Array) -> float:
-        return float(np.square(inputs @ weights, dtype=np.float64).mean())
-
-    signal = power(rows, weight) or math.inf
-    noise = LocalNoise(choice, power(rows, weight - rounded) / signal)
+    signal = _power(rows, weight) or math.inf
+    of_weight = _power(rows, weight - rounded) / signal
     if not choice.format.ranges:
-        return noise
+        return LocalNoise(choice, of_weight)
+
+    def of_input(seen: Array) -> float:
+        return _power(seen - rows, weight) / signal
+
     each_batch = asymmetric((float(rows.min()), float(rows.max())))
-    seen = (affine or each_batch).round_trip(rows), each_batch.round_trip(rows)
-    static, dynamic, per_token = (
-        power(inputs - rows, weight) / signal
-        for inputs in (*seen, RowGrid(lower_bound(layer.input)).round_trip(rows))
+    maps = {value: power / signal for value, power in _result_noises(layer, recipe.plan).items()}
+    if affine and layer.input:
+        maps[layer.input] = of_input(affine.round_trip(rows))
+    return LocalNoise(
+        choice,
+        of_weight,
+        dynamic=of_input(each_batch.round_trip(rows)),
+        per_token=of_input(RowGrid(lower_bound(layer.input)).round_trip(rows)),
+        maps=maps,
     )
+
+
+def _result_noises(layer: Layer, plan: Plan) -> dict[ir.Value, float]:
+    """A convolution writes integers. Rounding to a step leaves a twelfth of its square."""
+    if not layer.convolves:
+        return {}
     results = [*integer_results(layer.node), *activated(layer, plan.integer_nodes)]
-    maps = {layer.input: static} if layer.input else {}
-    for value in results if layer.convolves else ():
-        if result := plan.scales.get(name_of(value)):
-            maps[value] = result.affine.scale**2 / 12 / signal
-    return replace(
-        noise, static=sum(maps.values()), dynamic=dynamic, per_token=per_token, maps=maps
-    )
+    scales = {value: plan.scales.get(name_of(value)) for value in results}
+    return {value: scale.affine.scale**2 / 12 for value, scale in scales.items() if scale}
+
+
+def _power(rows: Array, weight: Array) -> float:
+    return float(np.square(rows @ weight, dtype=np.float64).mean())

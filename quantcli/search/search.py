@@ -1,28 +1,39 @@
-"""Try each algorithm in turn, keep it only if the outputs get no worse, then allocate precision."""
+"""Try each algorithm in turn, keep it only if the model gets no worse, then mix precisions."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from quantcli.config.quantization import Algorithm, QuantizationSettings
+from quantcli.deadline import OutOfTime, checking_deadline, deadline
+from quantcli.planning.timing import Timing
 from quantcli.progress import Progress
 from quantcli.report_types import FrontierPoint, Step, StepOutcome
-from quantcli.search.allocator import Allocator
-from quantcli.search.deadline import OutOfTime
+from quantcli.search.countdown import Countdown, Schedule
 from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement, Trial
-from quantcli.search.predictions import float_time, predicted_time
+from quantcli.search.mixed_precision import MixedPrecision
+from quantcli.search.objective import TIME_WEIGHT
 from quantcli.search.recipe import Recipe
-from quantcli.search.sensitivity import SensitivityAnalyzer
+from quantcli.search.sensitivity import rank_layers
 from quantcli.search.steps import STEPS, Proposal, equalized, is_tunable
 from quantcli.search.study import Study
 
-_MASKING = 1 / 3  # of the noise. Layers with more of it can hide what a step does for the others.
-_TRADE = 4  # each 1% of time that placement saves may add this many percent to the loss
-# The sensitivity analysis may take this many runs on the judge's batches.
-_PASSES, _PASSES_SHORT_OF_GOAL, _THOROUGH = 2, 6, 4
+_MIXED_PRECISION: Algorithm = "guard"  # its name in --without, and among the report's steps
+_MASKING = 1 / 3  # of the loss: layers with more of it can hide what a step does for the others
+
+# Ranking layers may take this many runs on the judged batches. Where the goal is met, it only has
+# to find the few layers that stand out.
+_PASSES = 2
+_PASSES_SHORT_OF_GOAL = 6
+_THOROUGH = 4  # times as many
+
 _SAFELY_MET = 2  # the loss could grow this many times, and the goal would still be met
-_MOST_JUDGED = 64
-_WORK_FOR_STEPS, _WORK_FOR_THE_GUARD = 6e10, 4e11  # multiply-adds in a run on the judged batches
+_MOST_JUDGED = 64  # batches: twice as many would take only 30% off a judgement's error
+# Multiply-adds in a run on the judged batches: about a second for each of the many steps, and
+# several for each of mixed precision's few trials.
+_WORK_FOR_STEPS = 6e10
+_WORK_FOR_MIXED_PRECISION = 4e11
 
 
 @dataclass
@@ -45,129 +56,173 @@ class Search:
         study: Study,
         judge: Judge,
         progress: Progress,
-        fits: bool = True,  # or else the batches only stand in for data, and steer just the guard
+        *,
+        schedule: Schedule,
+        fits: bool = True,  # or else the batches only stand in for data, and no step uses them
     ) -> None:
-        self._config, self._goal, self._fits = config, goal, fits
-        self._study, self._judge, self._progress = study, judge, progress
+        self._config = config
+        self._goal = goal
+        self._study = study
+        self._judge = judge
+        self._progress = checking_deadline(progress)
+        self._end = schedule.end
+        self._fits = fits
+        self._names = [name for name in STEPS if name != "adaround" or config.effort == "thorough"]
+        stages = ["nearest rounding", *(name for name in self._names if name not in config.without)]
+        if _MIXED_PRECISION not in config.without:
+            stages += ["ranking", "verifying"]
+        self._countdown = Countdown(stages, schedule, progress)
         self._steps: list[Step] = []
         self._undone: list[tuple[Algorithm, Recipe]] = []  # with what each was tried on
 
     def run(self, recipe: Recipe) -> Outcome:
-        self._best = recipe  # so far
+        self._best = Outcome(recipe, self._steps)  # so far
         try:
-            return self._search(recipe)
+            with deadline(self._end):
+                self._search(recipe)
         except OutOfTime:
             self._record("the rest", "skipped", "--time-limit was reached")
-            return Outcome(self._best, self._steps, out_of_time=True)
+            self._best.out_of_time = True
+        return self._best
 
-    def _search(self, recipe: Recipe) -> Outcome:
-        start = self._judge.trial(recipe, self._progress, "Rounding")
-        self._record("nearest rounding", "kept", "the starting point", start.judgement)
+    def _search(self, recipe: Recipe) -> None:
+        self._countdown.begin("nearest rounding")
+        trial = self._judge.trial(recipe, self._progress, "Rounding")
+        self._record("nearest rounding", "kept", "the starting point", trial.judgement)
         if self._fits and any(is_tunable(recipe, layer) for layer in recipe.planner.layers):
-            start = self._equalized(start)
-            self._best = start.recipe
-            start = self._on_more_batches(start, _WORK_FOR_STEPS)
-            for trial in self._improvements(start, list(STEPS)[1:]):
-                start, self._best = trial, trial.recipe
-        if not self._wanted("guard"):
-            return Outcome(start.recipe, self._steps)
-        start = self._on_more_batches(start, _WORK_FOR_THE_GUARD)
-        outcome, guarded = self._allocate(start)
-        if self._undone and _unmasks(start.judgement, guarded.judgement):
-            self._best = self._retried(guarded).recipe
-        return replace(outcome, recipe=self._best)
+            trial = self._keep(self._placed(trial, self._improved(trial, self._names[:1])))
+            trial = self._on_more_batches(trial, _WORK_FOR_STEPS)
+            for name in self._names[1:]:
+                trial = self._keep(self._improved(trial, [name]))
+        if self._is_wanted(_MIXED_PRECISION):
+            trial = self._on_more_batches(trial, _WORK_FOR_MIXED_PRECISION)
+            mixed = self._mixed(trial)
+            if self._undone and _unmasks(trial.judgement, mixed.judgement):
+                self._keep(self._retried(mixed))
 
-    def _equalized(self, start: Trial) -> Trial:
-        """Integers between the convolutions are faster, but leave less to equalize. Try both."""
-        *_, careful = start, *self._improvements(start, ["equalization"])
-        planner = start.recipe.planner.with_lossy_connectors()
-        recipe = replace(start.recipe, planner=planner or start.recipe.planner)
-        if not planner or (time := predicted_time(recipe)) >= predicted_time(start.recipe):
-            return careful
-        self._best, recorded, undone = careful.recipe, len(self._steps), len(self._undone)
-        fast = self._judge.trial(recipe, self._progress, "Trying placement")
-        *_, fast = fast, *self._improvements(fast, ["equalization"])
-        del self._steps[recorded:], self._undone[undone:]
-        allowed = (careful.judgement.loss or 0) * (predicted_time(start.recipe) / time) ** _TRADE
-        kept = (fast.judgement.loss or 0) <= allowed or self._goal.is_met(fast.judgement)
-        detail = "HardSwish and scalings between convolutions on integers"
-        self._record("placement", "kept" if kept else "undone", detail, fast.judgement)
-        return fast if kept else careful
+    def _keep(self, trial: Trial) -> Trial:
+        self._best.recipe = trial.recipe
+        return trial
 
-    def _improvements(self, best: Trial, names: Iterable[Algorithm]) -> Iterator[Trial]:
-        for name in names:
-            if (name == "adaround" and self._config.effort != "thorough") or not self._wanted(name):
-                continue
+    def _improved(self, best: Trial, names: Iterable[Algorithm]) -> Trial:
+        for name in filter(self._is_wanted, names):
+            self._countdown.begin(name)
             while proposal := STEPS[name](best.recipe, self._study, self._progress):
-                if trial := self._kept(name, proposal, best):
-                    yield (best := trial)
+                trial = self._tried(name, proposal, best)
+                best = trial or best
                 if not (trial and proposal.repeats):
                     break
+        return best
 
-    def _kept(self, name: Algorithm, proposal: Proposal, best: Trial) -> Trial | None:
+    def _tried(self, name: Algorithm, proposal: Proposal, best: Trial) -> Trial | None:
+        """None unless the step is kept."""
         if proposal.recipe is None:
             self._record(name, "skipped", proposal.detail)
             return None
         trial = self._judge.trial(proposal.recipe, self._progress, f"Trying {name}")
-        new, old = trial.judgement, best.judgement
-        worse = new.is_clearly_worse_than(old) if proposal.trusted else new.is_worse_than(old)
-        self._record(name, "undone" if worse else "kept", proposal.detail, new)
-        if worse:
+        if proposal.trusted:
+            is_worse = trial.judgement.is_clearly_worse_than(best.judgement)
+        else:
+            is_worse = trial.judgement.is_worse_than(best.judgement)
+        self._record(name, "undone" if is_worse else "kept", proposal.detail, trial.judgement)
+        if is_worse:
             self._undone.append((name, best.recipe))
-        return None if worse else trial
+            return None
+        return trial
 
-    def _on_more_batches(self, start: Trial, work: float) -> Trial:
+    def _placed(self, start: Trial, careful: Trial) -> Trial:
+        """Integers between the convolutions are faster, but leave less to equalize. Try both.
+
+        `careful` is `start` once equalized.
+        """
+        self._keep(careful)
+        planner = start.recipe.planner.with_lossy_connectors()
+        if planner is None:
+            return careful
+        recipe = replace(start.recipe, planner=planner)
+        time_left = _time(recipe) / (_time(start.recipe) or math.inf)
+        if not 0 < time_left < 1:
+            return careful
+        steps = len(self._steps)
+        undone = len(self._undone)
+        try:
+            fast = self._judge.trial(recipe, self._progress, "Trying placement")
+            fast = self._improved(fast, self._names[:1])
+        finally:
+            del self._steps[steps:]
+            del self._undone[undone:]
+        is_kept = self._goal.is_met(fast.judgement) or _pays(careful, fast, time_left)
+        detail = "HardSwish and scalings between convolutions on integers"
+        self._record("placement", "kept" if is_kept else "undone", detail, fast.judgement)
+        return fast if is_kept else careful
+
+    def _on_more_batches(self, trial: Trial, work: float) -> Trial:
         """Near the goal, few batches would keep a harmful step, or stop at the first lucky trial.
 
         The sampled batches may serve: they shaped the weights, but most of the loss comes from
         rounding activations.
         """
-        judged, first = len(self._judge.batches), len(self._study.judged)
-        most = min(int(work / max(float_time(start.recipe.planner), 1)), _MOST_JUDGED)
-        more = self._study.sampled[judged - first : max(most - first, 0)]
-        if self._goal.loss_factor(start.judgement) >= _SAFELY_MET or len(more) < judged / 2:
-            return start
+        if self._goal.loss_factor(trial.judgement) >= _SAFELY_MET:
+            return trial
+        a_batch = max(Timing(trial.recipe.planner).in_float()[0], 1)
+        count = min(int(work / a_batch), _MOST_JUDGED)
+        judged = len(self._judge.batches)
+        more = [*self._study.judged, *self._study.sampled][judged:count]
+        if len(more) < judged / 2:
+            return trial
         self._judge = self._judge.with_more([entry.batch for entry in more], self._progress)
-        start = self._judge.trial(start.recipe, self._progress, "Judging on more batches")
+        trial = self._judge.trial(trial.recipe, self._progress, "Judging on more batches")
         detail = f"the same model, judged on {judged + len(more)} batches from here on"
-        self._record("more batches", "kept", detail, start.judgement)
-        return start
-
-    def _allocate(self, start: Trial) -> tuple[Outcome, Trial]:
-        passes = _PASSES if self._goal.is_met(start.judgement) else _PASSES_SHORT_OF_GOAL
-        passes *= _THOROUGH if self._config.effort == "thorough" else 1
-        analyzer = SensitivityAnalyzer(start, self._judge, passes)
-        analyzer.rank(self._progress)
-        allocator = Allocator(start, self._goal, self._judge, analyzer, self._progress)
-        try:
-            trial, detail, shares, frontier, out_of_reach = allocator.run()
-        finally:
-            self._best = allocator.best.recipe
-        self._record("guard", "skipped" if trial is start else "kept", detail, trial.judgement)
-        unmoved = (layer for layer in analyzer.layers if layer.key not in trial.recipe.moves)
-        sensitivity = {x.key: sqnr for x in unmoved if (sqnr := analyzer.sqnr(x)) is not None}
-        return Outcome(
-            trial.recipe, self._steps, sensitivity, shares, frontier, out_of_reach=out_of_reach
-        ), trial
-
-    def _retried(self, guarded: Trial) -> Trial:
-        """Go back to the first step that was undone, with the guard's moves in place."""
-        (first, before), steps, self._steps = self._undone[0], self._steps, []
-        try:
-            trial = self._judge.trial(
-                replace(before, moves=guarded.recipe.moves), self._progress, "Trying again"
-            )
-            *_, trial = trial, *self._improvements(trial, list(STEPS)[list(STEPS).index(first) :])
-        finally:
-            again, self._steps = self._steps, steps
-        loses_goal = self._goal.is_met(guarded.judgement) and not self._goal.is_met(trial.judgement)
-        if loses_goal or not guarded.judgement.is_worse_than(trial.judgement):
-            return guarded
-        for step in again:
-            steps.append({**step, "detail": f"again, after the guard: {step['detail']}"})
+        self._record("more batches", "kept", detail, trial.judgement)
         return trial
 
-    def _wanted(self, name: Algorithm) -> bool:
+    def _mixed(self, start: Trial) -> Trial:
+        is_met = self._goal.is_met(start.judgement)
+        if is_met and start.judgement.loss == 0:
+            self._record(_MIXED_PRECISION, "skipped", "no answer changed", start.judgement)
+            return start
+        passes = _PASSES if is_met else _PASSES_SHORT_OF_GOAL
+        if self._config.effort == "thorough":
+            passes *= _THOROUGH
+        self._countdown.begin("ranking")
+        sensitivities = rank_layers(start, self._judge, passes, self._progress)
+        self._countdown.begin("verifying")
+        mixer = MixedPrecision(start, sensitivities, self._goal)
+        try:
+            allocation = mixer.run(self._judge, self._progress)
+        finally:
+            trial = self._keep(mixer.best)
+        outcome: StepOutcome = "skipped" if trial is start else "kept"
+        self._record(_MIXED_PRECISION, outcome, allocation.detail, trial.judgement)
+        sqnrs = sensitivities.sqnrs
+        self._best = replace(
+            self._best,
+            sensitivity={x.key: sqnrs[x] for x in sqnrs if x.key not in trial.recipe.moves},
+            shares=sensitivities.shares(trial.recipe.plan.layers),
+            frontier=allocation.frontier,
+            out_of_reach=allocation.out_of_reach,
+        )
+        return trial
+
+    def _retried(self, mixed: Trial) -> Trial:
+        """Go back to the first step that was undone, with the raised layers in place."""
+        first, before = self._undone[0]
+        steps = len(self._steps)
+        try:
+            recipe = replace(before, moves=mixed.recipe.moves)
+            trial = self._judge.trial(recipe, self._progress, "Trying again")
+            trial = self._improved(trial, self._names[self._names.index(first) :])
+            again = self._steps[steps:]
+        finally:
+            del self._steps[steps:]
+        loses_goal = self._goal.is_met(mixed.judgement) and not self._goal.is_met(trial.judgement)
+        if loses_goal or not mixed.judgement.is_worse_than(trial.judgement):
+            return mixed
+        for step in again:
+            self._steps.append({**step, "detail": f"again, with layers raised: {step['detail']}"})
+        return trial
+
+    def _is_wanted(self, name: Algorithm) -> bool:
         if name in self._config.without:
             self._record(name, "skipped", "left out by --without")
         return name not in self._config.without
@@ -183,6 +238,15 @@ class Search:
         self._steps.append(step)
 
 
+def _time(recipe: Recipe) -> float:
+    return float(Timing(recipe.planner).of(recipe.plan).mean())
+
+
+def _pays(slower: Trial, faster: Trial, time_left: float) -> bool:
+    """Whether taking this share of the time is worth the loss that it adds, by the objective."""
+    return (faster.judgement.loss or 0) * time_left**TIME_WEIGHT <= (slower.judgement.loss or 0)
+
+
 def _unmasks(before: Judgement, after: Judgement) -> bool:
     if before.loss is None or after.loss is None:
         return False
@@ -191,7 +255,7 @@ def _unmasks(before: Judgement, after: Judgement) -> bool:
 
 def without_samples(recipe: Recipe, config: QuantizationSettings) -> Outcome:
     """Only equalization can run on statistics alone, and nothing then checks it."""
-    names = [name for name in (*STEPS, "guard") if name not in ("adaround", "extremes")]
+    names = [name for name in (*STEPS, _MIXED_PRECISION) if name not in ("adaround", "extremes")]
     steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in names]
     if config.method == "auto" and "equalization" not in config.without and config.calibration:
         candidate, groups = equalized(recipe, {})

@@ -65,5 +65,5 @@ def test_a_long_step_shows_a_log_that_it_is_alive(capfd):
     assert list(LogLines(seconds_apart=0)("ab", "Reading")) == ["a", "b"]
     assert capfd.readouterr() == (
         "",
-        "[0 s] Reading: 1 of 2, 0 s left\n[0 s] Reading: 2 of 2, 0 s left\n",
+        "[0 s] Reading: 1 of 2\n[0 s] Reading: 2 of 2\n",
     )

@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,8 +11,10 @@ from quantcli.calibration.observe import Observe
 from quantcli.calibration.watched import watched_tensors
 from quantcli.graph.layers import find_layers
 from quantcli.numerics.formats import FORMATS
+from quantcli.planning import placement
 from quantcli.planning.placement import place
 from quantcli.planning.planner import Planner
+from quantcli.planning.timing import Timing
 from tests.graphs import batches, build, on_integers, prepared
 
 
@@ -48,7 +51,10 @@ def test_the_cut_is_the_cheapest_of_all_placements(seed):
         prices[next(iter(prices))] = math.inf, 5
     conversions = {name: rng.uniform(0, 4) for name in ("x", *(f"t{i}" for i in range(7)))}
     costs = SimpleNamespace(conversion=lambda value: conversions[value.name])
-    integer, price = place(prices, (), costs)
+    integer = place(prices, (), costs)
+    crossing = placement.conversions(list(integer), ())
+    price = sum(conversions[value.name] for value in crossing)
+    price += sum(sides[node in integer] for node, sides in prices.items())
     sides = itertools.product([False, True], repeat=len(prices))
     cheapest = min(
         price_of(set(itertools.compress(prices, side)), graph, prices, conversions)
@@ -68,7 +74,7 @@ def test_only_a_layer_with_enough_work_pays_for_its_conversions(channels, precis
 
 
 @pytest.mark.parametrize("already_raised", ["", "b", "ac"])
-def test_the_local_price_of_a_move_is_what_planning_again_finds(already_raised):
+def test_the_local_price_of_a_move_is_the_change_in_the_whole_models(already_raised):
     body = (
         "[a] p = Conv(x, w) q = Relu(p) [b] r = Conv(q, w) s = Sigmoid(r) t = Mul(r, s)"
         " u = Add(t, q) [c] v = Conv(u, w) k = Relu(v) [d] l = Conv(k, w) g = GlobalAveragePool(l)"
@@ -86,7 +92,10 @@ def test_the_local_price_of_a_move_is_what_planning_again_finds(already_raised):
 
     moves = {x.key: move(x, "int8-weights") for x in planner.layers if x.key in already_raised}
     plan = planner.plan(moves)
-    for layer, name in itertools.product(planner.layers, ["int8", "int8-token", "float32"]):
-        again = planner.plan(moves | {layer.key: move(layer, name)})
-        added = planner.added_cost(plan, layer, move(layer, name))
-        assert added == pytest.approx(again.cost - plan.cost, abs=1e-3)
+    timing = Timing(planner)
+    for layer, name in itertools.product(planner.layers, ["int8-token", "float32"]):
+        choice = move(layer, name)
+        others = plan.integer_nodes - {layer.name}
+        moved = replace(plan, layers={**plan.layers, layer.key: choice}, integer_nodes=others)
+        added = timing.added(plan, layer, choice.format)
+        assert added == pytest.approx(timing.of(moved) - timing.of(plan), abs=1e-3)

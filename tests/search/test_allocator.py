@@ -1,216 +1,164 @@
-"""The judge, the sensitivity analyzer and the allocator, each by itself."""
+"""The objective by hand-worked cases, and the allocator against brute force and on real tables."""
 
+import itertools
+import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from quantcli import Config
-from quantcli.algorithms.rounder import Rounder
-from quantcli.calibration.observe import Observe
-from quantcli.calibration.samples import Samples
-from quantcli.calibration.watched import watched_tensors
-from quantcli.data.spill import SpilledBatch
-from quantcli.data.split import numbered
-from quantcli.evaluation.error import Criteria
-from quantcli.evaluation.tasks.classification import Classification
-from quantcli.evaluation.tasks.tensor import Tensor
-from quantcli.graph.layers import find_layers
-from quantcli.numerics.formats import INT8_TOKEN, INT8_WEIGHTS
-from quantcli.planning.choices import left_alone
-from quantcli.planning.planner import Planner
-from quantcli.progress import silent
-from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.search.allocator import Allocator
-from quantcli.search.goal import Goal
-from quantcli.search.judge import Judge, Judgement
-from quantcli.search.recipe import Recipe
-from quantcli.search.sensitivity import SensitivityAnalyzer
-from tests.graphs import as_proto, batches, build, prepared, run, sqnr, weight
-from tests.search.test_guard import fragile
+from quantcli.search.allocator import allocate
+from quantcli.search.objective import NO_UPGRADES, Limits, Objective
+from quantcli.search.table import Table, Totals
+from tests.search.tables import random_table, table_of
 
-RUNTIME = OnnxRuntime("model", threads=1)
+SAVED = sorted((Path(__file__).parent / "saved").glob("*.json"))
 
 
-def scaled(factor, last="Identity"):
-    text = f"(float[n,8] x) => (float[n,8] y) {{ a = Mul(x, k) y = {last}(a) }}"
-    return build(text, k=factor)
+def chosen(table, goal_loss=None, **settings):
+    """By default, the goal is met from the start."""
+    return allocate(table, Objective(table.start, goal_loss or 4 * table.loss, **settings))
 
 
-def judge_of(model, data):
-    return Judge(prepared(model), [SpilledBatch(batch) for batch in data], RUNTIME, Criteria())
+@pytest.mark.parametrize(("removed", "taken"), [(0.036, 0), (0.044, 1)])
+def test_a_percent_of_time_has_to_remove_four_of_the_loss(removed, taken):
+    assert chosen(table_of([(removed, 0, 1)])) == (taken,)
 
 
-def test_the_judge_gives_noise_over_signal():
-    judge = judge_of(scaled(1.0), batches(scaled(1.0)))
-    near, far = (judged(judge, scaled(factor)) for factor in (1.01, 1.1))
-    assert (near.loss, far.loss) == pytest.approx((1e-4, 1e-2), rel=0.05)
-    assert far.is_worse_than(near) and not near.is_worse_than(far)
+@pytest.mark.parametrize(("removed", "taken"), [(0.018, 0), (0.023, 1)])
+def test_a_percent_of_size_has_to_remove_two_of_the_loss(removed, taken):
+    assert chosen(table_of([(removed, 10, 0)])) == (taken,)
 
 
-def test_the_judge_takes_probabilities_by_their_logits():
-    model, task = scaled(1.0, "Softmax"), Classification(("y",), "", probabilities=True)
-    data = list(map(SpilledBatch, batches(model)))
-    judge = Judge(prepared(model), data, RUNTIME, Criteria(task))
-    assert judged(judge, scaled(1.1, "Softmax")).loss == pytest.approx(0.01, rel=1e-3)
+@pytest.mark.parametrize(("removed", "taken"), [(0.018, 0), (0.023, 1)])
+def test_short_of_the_goal_half_as_much_is_enough(removed, taken):
+    assert chosen(table_of([(removed, 0, 1)]), goal_loss=0.1) == (taken,)
 
 
-def judged(judge, model):
-    session, count = RUNTIME.open(prepared(model)), len(judge.batches)
-    return judge.of_outputs(lambda: (session.run(b.load()) for b in judge.batches), range(count))
+@pytest.mark.parametrize(("removed", "taken"), [(0.0005, 0), (0.002, 1)])
+def test_a_free_move_is_taken_only_if_it_does_something(removed, taken):
+    assert chosen(table_of([(removed, 0, 0)])) == (taken,)
 
 
-def analyzed(source, passes=2, **sizes):
-    model, config = prepared(source), Config(placement="all", threads=1)
-    data, layers = batches(source, 8, **sizes), find_layers(model)
-    names, samples = watched_tensors(model, layers, False), Samples(layers, 8, 1e9, 0)
-    planner = Planner(
-        model, Observe("model", config)(model, names, numbered(data), samples), config
-    )
-    judge = judge_of(source, data)
-    start = judge.trial(Recipe(planner, Rounder(samples)))
-    analyzer = SensitivityAnalyzer(start, judge, passes)
-    analyzer.rank(silent)
-    return start, judge, analyzer, data
+@pytest.mark.parametrize("times", [(0.5, 2), (2, 0.5)])
+def test_a_move_that_is_a_bad_buy_on_either_cpu_is_not_taken(times):
+    assert chosen(table_of([(0.06, 0, *times)], times=(100, 100))) == (0,)
+    assert chosen(table_of([(0.09, 0, *times)], times=(100, 100))) == (1,)
 
 
-@pytest.fixture(scope="module")
-def ranked():
-    return analyzed(fragile(), t=32)
+def test_with_no_times_only_size_is_paid():
+    assert chosen(table_of([(0.1, 10)], [(0.1, 100)], times=())) == (1, 0)
 
 
-def test_a_sensitivity_is_that_of_a_model_with_only_that_layer_quantized(ranked):
-    (recipe, _), _, analyzer, data = ranked
-    for layer in analyzer.layers:
-        others = {x.key: left_alone("") for x in analyzer.layers if x is not layer}
-        alone = as_proto(replace(recipe, moves=others).build())
-        assert analyzer.sqnr(layer) == pytest.approx(
-            sqnr(run(fragile(), data), run(alone, data)), abs=0.1
-        )
+def test_without_upgrades_only_what_the_goal_needs_is_taken():
+    table = table_of([(0.5, 0, 1)], [(0.3, 0, 1)])
+    assert chosen(table, upgrades=NO_UPGRADES) == (0, 0)
+    assert chosen(table, goal_loss=0.6, upgrades=NO_UPGRADES) == (1, 0)
+    assert chosen(table, goal_loss=0.6) == (1, 1)
+    assert chosen(table, upgrades=Limits(times=[101.5])) == (1, 0)
 
 
-@pytest.mark.parametrize("format", [INT8_TOKEN, INT8_WEIGHTS])
-def test_a_layers_loss_in_another_format_is_predicted_without_a_run(ranked, format):
-    (recipe, _), judge, analyzer, _ = ranked
-    layer, moves = analyzer.layers[0], {x.key: left_alone("") for x in analyzer.layers}
-    before = recipe.plan.layers[layer.key]
-    after = recipe.planner.moved(before, layer, format, "")
-    old, new = (
-        judge.trial(replace(recipe, moves=moves | {layer.key: c})).judgement.loss
-        for c in (before, after)
-    )
-    assert analyzer.loss(layer, after) / analyzer.losses[layer] == pytest.approx(new / old, rel=0.4)
+def test_the_goal_is_bought_at_any_price_within_the_allowance_and_beyond_it_on_its_merits():
+    dear = table_of([(0.2, 0, 50)])
+    assert chosen(dear, 0.85, allowance=Limits(times=[150])) == (1,)
+    assert chosen(dear, 0.85, allowance=Limits(times=[149])) == (0,)
+    assert chosen(dear, 0.85, allowance=Limits(times=[149]), is_gate=True) == (1,)
+    bargain = table_of([(0.9, 0, 50)])
+    assert chosen(bargain, 0.2, allowance=Limits(times=[149])) == (1,)
 
 
-def test_groups_find_the_worst_of_many_layers_in_few_runs(monkeypatch):
-    monkeypatch.setattr("quantcli.search.sensitivity._ALWAYS_AFFORDABLE", 0)
-    monkeypatch.setattr("quantcli.search.sensitivity._OPEN_A_NODE", 0)
-    monkeypatch.setattr("quantcli.search.sensitivity._OPEN_A_WEIGHT", 0)
-    blocks = " ".join(
-        f"[m{i}] a{i} = MatMul(h{i}, w{i}) h{i + 1} = Add(h{i}, a{i})" for i in range(36)
-    )
-    weights = {
-        f"w{i}": weight(16, 16, seed=i) * np.float32(2 if i == 20 else 0.1) for i in range(36)
-    }
-    _, _, analyzer, _ = analyzed(
-        build(f"(float[n,16] h0) => (float[n,16] h36) {{{blocks}}}", **weights), passes=1, n=32
-    )
-    assert max(analyzer.layers, key=analyzer.losses.get).name == "m20"
-    assert sum(analyzer.sqnr(layer) is not None for layer in analyzer.layers) < 18
-
-
-def allocated(ranked, **gates):
-    start, judge, analyzer, _ = ranked
-    config = Config(placement="all", **gates)
-    return Allocator(start, Goal(config, config, Tensor()), judge, analyzer, silent).run()
-
-
-@pytest.mark.parametrize(("gate", "raised"), [(-9, set()), (20, {"weak"})])
-def test_the_allocator_raises_what_the_gate_needs(ranked, gate, raised):
-    allocation, data = allocated(ranked, min_sqnr=gate), ranked[3]
-    assert set(allocation.trial.recipe.moves) == raised and not allocation.out_of_reach
-    assert sqnr(run(fragile(), data), run(as_proto(allocation.trial.recipe.build()), data)) > gate
-
-
-def test_the_allocator_says_when_a_gate_is_out_of_reach(ranked):
-    assert allocated(ranked, min_sqnr=150).out_of_reach
-
-
-def two_branches():
-    """Both layers add about as much noise, and one costs sixteen times as much to raise."""
-    text = """(float[n,256] x) => (float[n,256] y) {
-        [large] a = MatMul(x, w)
-        part = Slice(x, start, stop, axis) [small] b = MatMul(part, v) y = Add(a, b)
-    }"""
-    return build(text, w=(256, 256), v=(16, 256), start=[0], stop=[16], axis=[1])
-
-
-def test_the_cheaper_of_two_like_layers_is_raised_and_limits_hold():
-    ranked = analyzed(two_branches(), n=256)
-    gate = ranked[0].judgement.quality["sqnr"] - 0.5
-    allocation = allocated(ranked, min_sqnr=gate)
-    assert set(allocation.trial.recipe.moves) == {"small"}
-    (chosen,) = (point for point in allocation.frontier if point["chosen"])
-    assert allocation.frontier[0]["score"] < chosen["score"] < allocation.frontier[-1]["score"]
-    fast = allocated(ranked, min_sqnr=150, min_speedup=chosen["speedup"] * 0.9).trial.recipe
-    small = allocated(ranked, min_sqnr=150, max_size=0.15).trial.recipe
-    assert fast.plan.layers["large"].format.ranges
-    assert (
-        small.plan.layers["large"].format.integer and as_proto(small.build()).ByteSize() < 150_000
+def test_only_the_goal_or_a_broken_model_may_pass_the_allowance():
+    table = table_of([(0.5, 60, 0)], [(0.4, 60, 0)])
+    allowance = Limits(bytes=1100)
+    assert chosen(table, allowance=allowance) == (1, 0)
+    assert chosen(table, 0.01, allowance=allowance) == (1, 0)
+    assert chosen(table, 0.01, allowance=allowance, broken_loss=0.4) == (1, 1)
+    assert chosen(table, 0.6, allowance=Limits(bytes=1000), upgrades=NO_UPGRADES, is_gate=True) == (
+        1,
+        0,
     )
 
 
-def test_a_probe_holds_the_noise_of_the_activation_that_follows_a_convolution():
-    model = build(
-        """(float[1,16,8,8] x) => (float[1,16,8,8] y) {
-            a = Conv(x, v) s = Sigmoid(a) b = Mul(a, s) y = Conv(b, w) }""",
-        v=weight(16, 16, 1, 1),
-        w=weight(16, 16, 1, 1) / 2,
+def test_a_gate_out_of_reach_gets_the_most_accurate_model_within_the_other_gates():
+    table = table_of([(0.01, 0, 100)], [(0.5, 500, 0)])
+    assert chosen(table, 0.01, is_gate=True) == (1, 1)
+    assert chosen(table, 0.01, is_gate=True, gates=Limits(bytes=1499)) == (1, 0)
+    assert chosen(table, 0.01, is_gate=True, gates=Limits(bytes=1500, times=[199])) == (0, 1)
+
+
+def test_a_large_late_move_makes_smaller_ones_needless():
+    table = table_of([(0.1, 0, 4)], [(0.1, 0, 4)], [(0.5, 0, 40)])
+    assert chosen(table, 0.55, is_gate=True, upgrades=NO_UPGRADES) == (0, 0, 1)
+
+
+def test_corrections_join_the_trials_by_straight_lines():
+    table = table_of()
+    objective = Objective(table.start, 1, corrections=[(1, 1), (0.4, 0.8)])
+    found = objective.corrected(np.array([0.1, 0.4, 0.7, 1.5]))
+    assert found == pytest.approx([0.2, 0.8, 0.9, 1.5])
+    harmful = replace(objective, corrections=[(1, 1), (0.4, 3)])
+    assert harmful.corrected(0.4) == harmful.corrected(1) == 3
+
+
+def test_a_move_that_a_trial_showed_to_gain_little_is_not_bought():
+    table = table_of([(0.5, 0, 5)])
+    assert chosen(table) == (1,)
+    assert chosen(table, corrections=[(1, 1), (0.5, 0.9)]) == (0,)
+
+
+def test_the_price_of_a_small_change_is_what_it_adds_to_the_rank():
+    table = table_of([(0, 3, 0.2)])
+    objective = Objective(table.start, 4)
+    added = objective.rank(table.totals((1,))) - objective.rank(table.start)
+    assert objective.price(table.rows[0][1].change) == pytest.approx(added, rel=0.01)
+
+
+def random_objective(table, seed):
+    rng = np.random.default_rng([seed, 1])
+    gates = Limits(1000 + rng.uniform(0, 200), [math.inf, 100 + rng.uniform(0, 30)])
+    return Objective(
+        table.start,
+        goal_loss=rng.uniform(0.2, 1.3),
+        is_gate=seed % 3 == 0,
+        upgrades=Limits(1100, [105, 105]) if seed % 4 else NO_UPGRADES,
+        gates=gates if seed % 2 else Limits(),
+        allowance=Limits(1100, [125, 125]),
     )
-    graph, config = prepared(model), Config(placement="all")
-    layers = find_layers(graph)
-    names = watched_tensors(graph, layers, False)
-    planner = Planner(
-        graph, Observe("model", config)(graph, names, numbered(batches(model))), config
-    )
-    first, second = (planner.alone(layer, planner.plan(), {}).wiring for layer in planner.layers)
-    assert (first.written, second.written) == ({"a", "s", "b"}, {"y"})
 
 
-def test_one_unlucky_batch_does_not_make_a_step_clearly_worse():
-    def of(*noises):
-        return Judgement({}, sum(noises), None, True, noises)
-
-    before, unlucky = of(*[1.0] * 8), of(*[0.7] * 7, 30)
-    assert unlucky.is_worse_than(before) and not unlucky.is_clearly_worse_than(before)
-    assert of(*[1.3] * 8).is_clearly_worse_than(before)
-    assert of(*[0.7] * 7, 300).is_clearly_worse_than(before)
-
-
-class Exacting(Tensor):
-    good = 99.999
-
-
-def test_short_of_good_the_loud_layers_are_raised_and_the_quiet_ones_keep_their_speed():
-    layers = " ".join(f"[layer{i}] a{i} = MatMul(x, w{i})" for i in range(12))
-    total = f"y = Sum({', '.join(f'a{i}' for i in range(12))})"
-    weights = {
-        f"w{i}": weight(256, 256, seed=i) * np.float32(30 if i in (3, 8) else 1) for i in range(12)
-    }
-    model = build(f"(float[n,256] x) => (float[n,256] y) {{{layers} {total}}}", **weights)
-    start, judge, analyzer, _ = analyzed(model, n=256)
-    config = Config(placement="all")
-    allocation = Allocator(start, Goal(config, config, Exacting()), judge, analyzer, silent).run()
-    assert allocation.detail.endswith("out of reach at a fair price")
-    formats = {key: choice.format for key, choice in allocation.trial.recipe.moves.items()}
-    in_float = {key for key, format in formats.items() if format is INT8_WEIGHTS or format.is_float}
-    assert in_float == {"layer3", "layer8"}
+def test_it_finds_what_brute_force_finds():
+    regrets = []
+    for seed in range(100):
+        table = random_table(seed)
+        objective = random_objective(table, seed)
+        changes = [[option.change.values for option in row] for row in table.rows]
+        every = table.start.values + np.array(list(itertools.product(*changes))).sum(1)
+        found = table.totals(allocate(table, objective))
+        assert objective.gates.hold(found)
+        regrets.append(objective.rank(found) - objective.rank(Totals(every)).min())
+    assert np.mean(np.array(regrets) < 1e-6) >= 0.95
+    assert np.mean(regrets) < 0.004  # as much as 0.1% of time
 
 
-@pytest.mark.parametrize(("t", "clear"), [(2.5, False), (2.7, True)])
-def test_a_loss_is_clear_from_one_chance_in_a_hundred(t, clear):
-    """Tables give 2.602 for that chance with 15 degrees of freedom."""
-    changes = 0.3 * (np.tile([-1, 1], 8) + t / 15**0.5)
-    noises = 1.1 * np.exp(changes) - 0.1  # a tenth of the mean noise is added to both
-    before, after = (Judgement({}, sum(x), None, True, x) for x in ([1.0] * 16, noises))
-    assert after.is_worse_than(before) and after.is_clearly_worse_than(before) == clear
+def test_a_table_is_saved_and_read():
+    table = random_table(0)
+    assert Table.from_json(table.to_json()) == table
+    assert table.formats((0, 2, 0, 0, 1)) == {"layer1": "format1", "layer4": "format0"}
+    assert allocate(table_of(), Objective(table.start, 1)) == ()
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_on_a_real_table_every_gate_is_kept_and_a_stricter_one_costs_more(path):
+    table = Table.from_json(path.read_text())
+    prices = []
+    for share in (0.5, 0.25, 0.1):
+        objective = Objective(table.start, share * table.loss, is_gate=True, upgrades=NO_UPGRADES)
+        totals = table.totals(allocate(table, objective))
+        assert 0.7 * share < totals.loss / table.loss <= share
+        prices.append(objective.price(Totals(totals.values - table.start.values)))
+    assert prices == sorted(prices)
+    gates = Limits(1.01 * table.bytes, np.multiply(table.times, 1.05))
+    totals = table.totals(allocate(table, replace(objective, gates=gates)))
+    assert totals.bytes <= gates.bytes and (totals.times <= gates.times).all()
+    assert totals.loss < table.loss

@@ -5,7 +5,7 @@ import pytest
 import quantcli
 from quantcli.errors import InputError
 from tests.graphs import batches, run, saved, sqnr
-from tests.search.test_guard import fragile
+from tests.search.test_search import fragile
 
 DATA = batches(fragile(), 16, t=16)
 

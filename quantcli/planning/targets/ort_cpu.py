@@ -6,6 +6,7 @@ from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import asymmetric
 from quantcli.numerics.grid import Limit
 from quantcli.planning.target import Target
+from quantcli.planning.targets.ort_prices import AVX2, VNNI
 from quantcli.planning.wiring import wire_kernels
 from quantcli.runtimes.ort.barriers import may_become_gemm, protect_plan
 from quantcli.runtimes.target_runtime import TargetRuntime
@@ -42,7 +43,7 @@ TARGET = Target(
     # The runtime gives each reader of a DQ its own copy, and then no longer sees a GELU.
     keeps_gelu=lambda node: producer(node.inputs[0], "DequantizeLinear") is not None,
     half_kernels=False,
-    has_costs=True,
+    cost_tables=(AVX2, VNNI),
     tunes_kernels=True,
     quantizes_outputs=True,
     folds_constants=True,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from quantcli.planning.targets import ort_cpu
+from quantcli.planning.targets.ort_prices import VNNI
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.target_runtime import TargetRuntime
 
@@ -21,4 +22,4 @@ class _Runtime(TargetRuntime):
         ]
 
 
-TARGET = replace(ort_cpu.TARGET, runtime=_Runtime, limit=lambda layer: "full")
+TARGET = replace(ort_cpu.TARGET, runtime=_Runtime, limit=lambda layer: "full", cost_tables=(VNNI,))
