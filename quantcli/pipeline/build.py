@@ -1,6 +1,5 @@
 """From one graph, and data or saved statistics, to a recipe."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -32,11 +31,12 @@ from quantcli.pipeline.first_look import first_look
 from quantcli.pipeline.forecast import Forecast
 from quantcli.pipeline.resuming import search_identity
 from quantcli.pipeline.run_data import RunData
+from quantcli.pipeline.time_limit import search_budget
 from quantcli.planning.planner import Planner
 from quantcli.planning.targets import runtime_of, target_of
 from quantcli.progress import Progress, silent
 from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.search.deadline import Deadline
+from quantcli.search.countdown import TimeBudget
 from quantcli.search.goal import Goal
 from quantcli.search.journal import Journal
 from quantcli.search.judge import Judge
@@ -44,7 +44,6 @@ from quantcli.search.recipe import Recipe
 from quantcli.search.search import Outcome, Search, without_samples
 from quantcli.search.study import study
 
-_TIMED_BATCHES = 12
 _KEPT_SHARE = 1 / 4  # of --sample-limit, for whole batches; layers' rows get the limit itself
 
 
@@ -158,7 +157,7 @@ class _Builder:
             judges_more=not fits or (goal.is_gate and config.min_score is None),
             progress=self._job.progress,
         )
-        deadline = self._deadline(calibration_began, data_split)
+        budget = self._budget(calibration_began, data_split, len(studied.judged))
         journal = Journal(
             self._job.checkpoint,
             lambda: search_identity(self._source, self._first or [], data_split, config),
@@ -168,11 +167,13 @@ class _Builder:
         shared = shared_weights(planner.layers)
         recipe = Recipe(planner, Rounder(studied.samples, shared, config.seed, store=journal))
         outcome = Outcome(recipe, out_of_time=True)
-        if not deadline.passed:
+        if time.monotonic() < budget.end:
             runtime = runtime_of(config).simulator(self._source.path)
             judged = [entry.batch for entry in studied.judged]
             judge = Judge(model, judged, runtime, self._criteria, journal)
-            outcome = Search(config, goal, studied, judge, deadline, fits=fits).run(recipe)
+            progress = self._job.progress
+            search = Search(config, goal, studied, judge, progress, budget=budget, fits=fits)
+            outcome = search.run(recipe)
         return Build(
             outcome,
             model,
@@ -183,14 +184,16 @@ class _Builder:
             restored=journal.restored,
         )
 
-    def _deadline(self, calibration_began: float, data_split: DataSplit) -> Deadline:
-        """The check opens models as the start did, runs each batch twice and times some more."""
-        started = self._job.started
+    def _budget(self, calibration_began: float, data_split: DataSplit, judged: int) -> TimeBudget:
         held_out = self._data.held_out
-        checked = (held_out.total or 0) if held_out else len(data_split.set_aside)
-        a_batch = (time.monotonic() - calibration_began) / max(data_split.calibrating, 1)
-        check = calibration_began - started + a_batch * (checked + _TIMED_BATCHES)
-        return Deadline(self._job.progress, started + (self._config.time_limit or math.inf) - check)
+        return search_budget(
+            self._config.time_limit,
+            self._job.started,
+            opening=calibration_began - self._job.started,
+            a_batch=(time.monotonic() - calibration_began) / max(data_split.calibrating, 1),
+            judged=judged,
+            checked=(held_out.total or 0) if held_out else len(data_split.set_aside),
+        )
 
     def _data_split(self, kept_bytes: float) -> DataSplit:
         wanted = self._criteria.task.samples_wanted if self._data.sets_aside else 0

@@ -32,6 +32,7 @@ from quantcli.pipeline.shapes import with_asked_shapes
 from quantcli.pipeline.subjects import open_subjects
 from quantcli.pipeline.subjects.data_paths import data_paths
 from quantcli.pipeline.subjects.subject import Subject
+from quantcli.pipeline.time_limit import within_limit
 from quantcli.planning.targets import target_of
 from quantcli.progress import Progress, silent
 from quantcli.report.write import report_paths, write_reports
@@ -90,7 +91,7 @@ def quantize(
     schedule = Schedule(subjects, started, progress, checkpoint)
     with drafting as draft:
         results = [
-            _checked(subject, fit(subject, own, schedule), draft, runtime, progress)
+            _checked(subject, fit(subject, own, schedule), draft, runtime, progress, started)
             for subject, own in zip(subjects, run_data, strict=True)
         ]
         report, shown = quantize_report(results, config, started)
@@ -138,7 +139,12 @@ def _drafting(
 
 
 def _checked(
-    subject: Subject, fitted: Fitted, draft: Draft, runtime: TargetRuntime, progress: Progress
+    subject: Subject,
+    fitted: Fitted,
+    draft: Draft,
+    runtime: TargetRuntime,
+    progress: Progress,
+    started: float,
 ) -> Result:
     """Write the graphs, and judge them as they were written."""
     written = {
@@ -162,11 +168,15 @@ def _checked(
     eval_set, evaluation_source = verdict_set(
         fitted.data, fitted.data_split, subject.config, learned=fitted.learned
     )
+    cut_short: list[str] = []
+    if eval_set and fitted.data.held_out and subject.config.time_limit:
+        eval_set = within_limit(eval_set, subject.config.time_limit, started, cut_short)
     try:
         check = checker.check(list(originals), eval_set)
     except UnknownOperatorError as error:
         verdict = unmeasured(fitted.criteria.task, "the model could not be run")
         check = Check(Evaluation(Measured(*verdict)), {}, [], [str(error)])
+    check.warnings += cut_short
     size = Size(
         reference_bytes=subject.bytes,
         bytes=sum(source.bytes for source in originals),

@@ -121,7 +121,7 @@ def _resuming_notes(graphs: Sequence[QuantizedGraph], config: Config) -> Iterato
     if restored := sum(graph.built.restored for graph in graphs):
         yield f"Resumed with {restored} saved result(s)."
     elif config.resume:
-        yield "No checkpoint was found, so the search began anew."
+        yield "No usable checkpoint was found, so the search began anew."
 
 
 def _lateness(started: float, config: Config) -> Iterator[str]:

@@ -13,16 +13,16 @@ _TRIALS_IN_A_STEP = 1.5
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TimeBudget:
     end: float = math.inf  # of the search, by time.monotonic
     a_trial: float = 0  # seconds: a first guess
     afterwards: float = 0  # seconds, for the check of the model
 
 
 class Countdown:
-    def __init__(self, stages: Sequence[str], schedule: Schedule, progress: Progress) -> None:
+    def __init__(self, stages: Sequence[str], budget: TimeBudget, progress: Progress) -> None:
         self._stages = list(stages)
-        self._schedule = schedule
+        self._budget = budget
         self._progress = progress
         self._started = time.monotonic()
         self._reached = 0
@@ -35,6 +35,6 @@ class Countdown:
         trials = [_TRIALS.get(name, _TRIALS_IN_A_STEP) for name in self._stages]
         done = sum(trials[: self._reached])
         now = time.monotonic()
-        a_trial = (now - self._started) / done if done else self._schedule.a_trial
-        searching = min(a_trial * (sum(trials) - done), max(self._schedule.end - now, 0))
-        forecast(self._progress, searching + self._schedule.afterwards)
+        a_trial = (now - self._started) / done if done else self._budget.a_trial
+        searching = min(a_trial * (sum(trials) - done), max(self._budget.end - now, 0))
+        forecast(self._progress, searching + self._budget.afterwards)

@@ -9,7 +9,7 @@ from quantcli.deadline import OutOfTime, checking_deadline, deadline
 from quantcli.planning.timing import Timing
 from quantcli.progress import Progress
 from quantcli.report_types import FrontierPoint, Step, StepOutcome
-from quantcli.search.countdown import Countdown, Schedule
+from quantcli.search.countdown import Countdown, TimeBudget
 from quantcli.search.goal import Goal
 from quantcli.search.judge import Judge, Judgement, Trial
 from quantcli.search.mixed_precision import MixedPrecision
@@ -57,7 +57,7 @@ class Search:
         judge: Judge,
         progress: Progress,
         *,
-        schedule: Schedule,
+        budget: TimeBudget,
         fits: bool = True,  # or else the batches only stand in for data, and no step uses them
     ) -> None:
         self._config = config
@@ -65,13 +65,13 @@ class Search:
         self._study = study
         self._judge = judge
         self._progress = checking_deadline(progress)
-        self._end = schedule.end
+        self._end = budget.end
         self._fits = fits
         self._names = [name for name in STEPS if name != "adaround" or config.effort == "thorough"]
         stages = ["nearest rounding", *(name for name in self._names if name not in config.without)]
         if _MIXED_PRECISION not in config.without:
             stages += ["ranking", "verifying"]
-        self._countdown = Countdown(stages, schedule, progress)
+        self._countdown = Countdown(stages, budget, progress)
         self._steps: list[Step] = []
         self._undone: list[tuple[Algorithm, Recipe]] = []  # with what each was tried on
 

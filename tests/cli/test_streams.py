@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from quantcli.cli.bars import LogLines
+from quantcli.progress import forecast
 from tests.report.documents import valid_report
 
 COMPARE = "compare model.onnx model.onnx --data calib"
@@ -67,3 +68,23 @@ def test_a_long_step_shows_a_log_that_it_is_alive(capfd):
         "",
         "[0 s] Reading: 1 of 2\n[0 s] Reading: 2 of 2\n",
     )
+
+
+def test_time_left_is_the_whole_runs_once_that_is_forecast(capsys, monkeypatch):
+    now = [0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    display = LogLines(seconds_apart=0)
+    for seconds in (None, 100, 5):
+        if seconds:
+            forecast(display, seconds)
+        for _ in display("ab", "Judging"):
+            now[0] += 10
+    endings = [line.partition(" of 2")[2] for line in capsys.readouterr().err.splitlines()]
+    assert endings == [
+        ", 10 s left in this step",
+        "",
+        ", about 90 s left",
+        ", about 80 s left",
+        ", about 10 s left",
+        "",
+    ]

@@ -10,7 +10,7 @@ from quantcli import Config
 from quantcli.deadline import OutOfTime
 from quantcli.progress import silent
 from quantcli.search import search
-from quantcli.search.countdown import Countdown, Schedule
+from quantcli.search.countdown import Countdown, TimeBudget
 from quantcli.search.judge import Trial
 from quantcli.search.steps import Proposal
 from tests.search.tables import goal_of, judged
@@ -103,7 +103,7 @@ def searched(monkeypatch):
             study,
             judge,
             progress,
-            schedule=Schedule(a_trial=1),
+            budget=TimeBudget(a_trial=1),
             fits=fits,
         )
         outcome = running.run(Recipe(planner or Planner()))
@@ -215,8 +215,8 @@ def test_the_stages_so_far_set_the_forecast_for_the_rest_and_the_check(monkeypat
     now = [100]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     display = Display()
-    schedule = Schedule(end=200, a_trial=2, afterwards=7)
-    countdown = Countdown(["nearest rounding", "gptq", "verifying"], schedule, display)
+    budget = TimeBudget(end=200, a_trial=2, afterwards=7)
+    countdown = Countdown(["nearest rounding", "gptq", "verifying"], budget, display)
     for now[0], stage in [(100, "nearest rounding"), (105, "gptq"), (190, "verifying")]:
         countdown.begin(stage)
     countdown.begin("gptq")

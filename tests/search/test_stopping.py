@@ -1,9 +1,13 @@
 """--time-limit and --resume, on a clock that only progress moves."""
 
+import math
+
 import pytest
 
 import quantcli
 from quantcli.errors import InputError
+from quantcli.pipeline.time_limit import search_budget
+from quantcli.search.countdown import TimeBudget
 from tests.graphs import batches, run, saved, sqnr
 from tests.search.test_search import fragile
 
@@ -17,7 +21,7 @@ def quantize(tmp_path, monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     monkeypatch.setattr("quantcli.runtimes.target_runtime.TargetRuntime.untimed", "it is a test")
 
-    def call(name, stop_at=None, data=DATA, **settings):
+    def call(name, stop_at=None, data=DATA, eval_data=None, **settings):
         labels = []
 
         def progress(items, label, total=None):
@@ -29,7 +33,12 @@ def quantize(tmp_path, monkeypatch):
                 yield item
 
         config = quantcli.Config(threads=1, placement="all", report=tmp_path / "r.json", **settings)
-        return quantcli.quantize(source, data, tmp_path / name, config, progress=progress), labels
+        report = quantcli.quantize(
+            source, data, tmp_path / name, config, eval_data=eval_data, progress=progress
+        )
+        return report, labels
+
+    call.now = now
 
     return call
 
@@ -46,6 +55,30 @@ def test_a_search_that_runs_out_of_time_writes_its_best_model(quantize, tmp_path
 def test_a_limit_that_the_check_alone_passes_is_owned_up_to(quantize):
     report, _ = quantize("q.onnx", time_limit=0.5)
     assert report["output"] and any("alone need that long" in text for text in report["warnings"])
+
+
+def test_a_large_eval_set_is_judged_only_for_as_long_as_the_limit_allows(quantize):
+    def slow_batches():
+        for batch in batches(fragile(), 500, seed=1):
+            quantize.now[0] += 1
+            yield batch
+
+    report, _ = quantize("q.onnx", eval_data=slow_batches(), time_limit=40, effort="fast")
+    assert quantize.now[0] <= 40 and 20 < report["data"]["evaluation_batches"] < 40
+    assert any("left time for only the first" in text for text in report["warnings"])
+
+
+def test_the_check_is_given_time_but_at_most_half_the_limit_for_its_batches():
+    times = {"opening": 3, "a_batch": 1, "judged": 8}
+    assert search_budget(100, 1000, checked=20, **times) == TimeBudget(1065, 8, 35)
+    assert search_budget(100, 1000, checked=900, **times).end == 1035
+    assert search_budget(None, 1000, checked=900, **times) == TimeBudget(math.inf, 8, 915)
+
+
+def test_an_empty_checkpoint_starts_anew_with_a_note(quantize, tmp_path):
+    (tmp_path / "q.onnx.checkpoint").touch()
+    report, _ = quantize("q.onnx", resume=True, time_limit=10)
+    assert any("began anew" in note for note in report["data"]["notes"])
 
 
 @pytest.mark.parametrize("cut", [0, 50])
