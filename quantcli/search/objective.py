@@ -93,7 +93,8 @@ class Objective:
         return np.asarray(np.interp(loss, predicted, shown) + beyond)
 
     def _log_loss(self, loss: Array | float) -> Array:
-        return np.asarray(np.log(np.maximum(self.corrected(loss) / self.start.loss, _ROUNDING)))
+        share = self.corrected(loss) / (self.start.loss or 1)
+        return np.asarray(np.log(np.maximum(share, _ROUNDING)))
 
     def _shares(self, change: Totals) -> tuple[Array, Array]:
         """Of the start's time and size. A move is never made to save either."""

@@ -29,7 +29,7 @@ class Point(NamedTuple):
 
     @property
     def predicted_loss(self) -> float:
-        return float(self.totals.loss)
+        return max(float(self.totals.loss), 0)
 
 
 class Verifier:
