@@ -19,7 +19,7 @@ from quantcli.graph.flow import (
     is_lossy,
     pool_before,
 )
-from quantcli.graph.layers import Layer, find_layers
+from quantcli.graph.layers import Layer, find_layers, layers_of
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import (
