@@ -1,6 +1,11 @@
 """Which runtime gives a target's figures, and what the report says when it is missing."""
 
 import importlib.metadata
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +15,19 @@ from quantcli.runtimes import target_runtime
 from tests.graphs import batches, build, on_integers, saved
 
 MODEL = build("(float[2,32] x) => (float[2,32] y) { [dense] y = MatMul(x, w) }", w=(32, 32))
+NEW_TARGET = """
+from quantcli.numerics.affine import symmetric
+from quantcli.planning.target import Target
+from quantcli.planning.wiring import wire_inputs
+from quantcli.runtimes.target_runtime import VendorRuntime
+
+class Runtime(VendorRuntime):
+    title = "New NPU"
+    module = "new_npu"
+    extra = "new-npu"
+
+TARGET = Target(runtime=Runtime, wire=wire_inputs, affine=lambda span, inside: symmetric(span))
+"""
 
 
 @pytest.fixture
@@ -66,3 +84,17 @@ def test_a_speed_gate_that_cannot_be_measured_is_refused(target, no_extras, tmp_
     with pytest.raises(quantcli.InputError, match="--min-speedup: cannot be measured"):
         timed(tmp_path, target=target, min_speedup=1.1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_new_target_is_one_file_and_one_line(tmp_path):
+    """In a copy of the package, as a contributor would add it."""
+    package = shutil.copytree(Path(quantcli.__file__).parent, tmp_path / "quantcli")
+    (package / "planning/targets/new_npu.py").write_text(NEW_TARGET)
+    listing = package / "config/targets.py"
+    line = 'TARGETS = {\n    "new-npu": Listing(_PORTABLE),'
+    listing.write_text(listing.read_text().replace("TARGETS = {", line))
+    command = [sys.executable, "-m", "quantcli", "quantize", saved(MODEL), "--target", "new-npu"]
+    command += ["--random", "4", "--effort", "fast", "-o", "out.onnx", "--json"]
+    report = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)
+    assert report["layers"][0]["precision"] == "int8"
+    assert any("New NPU is not installed" in warning for warning in report["warnings"])
