@@ -28,6 +28,7 @@ Algorithm: TypeAlias = Literal[
     "adaround",
     "bias-correction",
     "guard",
+    "packing",
 ]
 Precision: TypeAlias = Literal[
     "float32",  # left alone
@@ -96,6 +97,7 @@ class QuantizationSettings(Part):
     rules: Sequence[Rule] = ()
     without: Sequence[Algorithm] = ()
     calibration: str | None = None
+    drop_padding: bool = False
 
     @property
     def effective_mode(self) -> Mode:
@@ -147,6 +149,8 @@ class QuantizationSettings(Part):
                 f"--oldest-runtime: names a release of ONNX Runtime, which does not run a model "
                 f"for --target {self.target}. Drop one or the other."
             )
+        if self.drop_padding:
+            self._check_drop_padding()
         if self.weights not in (None, "int8", "fp8") and mode != "weights":
             raise InputError(
                 f"--weights {self.weights}: --mode {mode} has only int8. Use --mode weights."
@@ -165,6 +169,17 @@ class QuantizationSettings(Part):
                     f"--target {self.target}: has no kernels for {precision}. Use --target {able}, "
                     "or static int8."
                 )
+
+    def _check_drop_padding(self) -> None:
+        if "packing" in self.without:
+            raise InputError(
+                "--drop-padding: --without packing turns it off. Drop one or the other."
+            )
+        if not TARGETS[self.target].in_onnx_runtime or self.float_type == "fp16":
+            raise InputError(
+                "--drop-padding: is written for ONNX Runtime's float32 CPU kernels. Use --target "
+                "ort-cpu or ort-vnni, and no --float-type fp16."
+            )
 
 
 def _check_pattern(pattern: str, label: str) -> None:
