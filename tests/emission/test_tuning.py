@@ -156,3 +156,16 @@ def test_spare_depthwise_channels_change_nothing(ending, channels, monkeypatch):
     groups = [a.i for node in result.model.graph.node for a in node.attribute if a.name == "group"]
     assert groups == [channels]
     np.testing.assert_array_equal(run(result.path, result.data), run(plain.path, result.data))
+
+
+@pytest.mark.parametrize("slopes", [np.linspace(-0.5, 1, 8), np.linspace(-0.5, 1.5, 8), [2.0]])
+@pytest.mark.parametrize("source", ["r = Identity(a)", "r = Tanh(a)"])
+def test_prelu_is_spelled_out_and_gives_the_same_values(slopes, source, monkeypatch):
+    text = f"""(float[n,3,6,7] x) => (float[] y) {{
+        a = Conv(x, w) {source} y = PRelu(r, slopes) }}"""
+    model = build(text, w=CONSTANTS["w"], slopes=np.float32(slopes).reshape(-1, 1, 1))
+    result, plain = on_integers(model), untuned(model, monkeypatch)
+    assert (result.kernels["PRelu"], plain.kernels["PRelu"]) == (0, 1)
+    assert result.kernels["QLinearConv"] == 1
+    wanted, found = (run(side.path, result.data) for side in (plain, result))
+    np.testing.assert_allclose(found, wanted, atol=1e-6)

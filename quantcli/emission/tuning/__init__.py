@@ -5,6 +5,7 @@ from quantcli.emission.tuning.depthwise import widen_depthwise
 from quantcli.emission.tuning.hard_gates import hard_sigmoid_on_integers, hard_swish_on_integers
 from quantcli.emission.tuning.pointwise import pointwise_as_product
 from quantcli.emission.tuning.pooling import pool_channels_last
+from quantcli.emission.tuning.prelu import spell_out_prelu
 from quantcli.emission.tuning.scalars import fold_scalar
 from quantcli.emission.tuning.softmax import flatten_softmax
 from quantcli.emission.tuning.stem import pad_stem
@@ -22,7 +23,7 @@ _ON_INTEGERS = {
     "HardSwish": hard_swish_on_integers,
     "Resize": upsample_by_tiling,
 }
-_IN_FLOAT = {"Softmax": flatten_softmax}
+_IN_FLOAT = {"PRelu": spell_out_prelu, "Softmax": flatten_softmax}
 
 
 def tune(editor: Editor, plan: Plan) -> None:

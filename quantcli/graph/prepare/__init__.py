@@ -22,6 +22,7 @@ from quantcli.graph.prepare.redundancy import remove_identities, tie_copies
 from quantcli.graph.prepare.resize import spell_out_axes
 from quantcli.graph.prepare.scalings import fold_scalings
 from quantcli.graph.prepare.shapes import infer_shapes
+from quantcli.graph.prepare.splits import split_convolutions
 from quantcli.graph.prepare.stacks import flatten_stacks
 
 
@@ -78,6 +79,8 @@ def prepare(
         recognise_patterns(model)
         remove_unused(model)
         fold_scalings(model)
+        remove_unused(model)
+        split_convolutions(model)
         remove_unused(model)
         pick_tokens_early(model)
     return model
