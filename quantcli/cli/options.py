@@ -82,6 +82,10 @@ _SECTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "placement": _choice(
             Placement, "Integer kernels where they pay (auto, the default) or on all layers."
         ),
+        "drop-padding": _switch(
+            "Skip padded tokens even where an output has rows for them. Those rows then hold "
+            "finite values with no meaning."
+        ),
         "include": _value("REGEX", "Quantize only layers that match. Repeatable.", multiple=True),
         "exclude": _value("REGEX", "Leave layers that match in float. Repeatable.", multiple=True),
         "without": _choice(Algorithm, "Turn off one of {}. Repeatable.", multiple=True),

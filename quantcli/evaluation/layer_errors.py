@@ -38,10 +38,8 @@ def layer_errors(
         padding, wanted, found = signature.padding(batch), first.run(batch), second.run(batch)
         for value, counterpart in pairs.items():
             a, b = wanted[name_of(value)], found[name_of(counterpart)]
-            if _is_float(a) and _is_float(b) and a.shape == b.shape:
-                mask = padding.real(name_of(value))
-                energy = _energy(without_padding(a, mask), without_padding(b, mask))
-                energies[value] = energies.get(value, 0) + energy
+            if sides := _at_real_positions(a, b, padding.real(name_of(value))):
+                energies[value] = energies.get(value, 0) + _energy(*sides)
     noise = {value: min(float(n / s), _RUIN) for value, (s, n) in energies.items() if s > 0}
     return sorted(_entries(reference.model.graph, noise), key=lambda row: -row["added_noise"])
 
@@ -83,6 +81,17 @@ def _session(source: Source, shown: Sequence[ir.Value], runtime: Runtime) -> Ses
     finally:
         for _ in added:
             outputs.pop()
+
+
+def _at_real_positions(a: Array, b: Array, mask: Array | None) -> tuple[Array, Array] | None:
+    """None unless they hold the same things. A model that skips padding has a row a real token."""
+    if not (_is_float(a) and _is_float(b)):
+        return None
+    real = without_padding(a, mask)
+    if a.shape == b.shape:
+        return real, without_padding(b, mask)
+    is_packed = a.ndim == b.ndim > 1 and b.shape[1:] in (a.shape[1:], (1, *a.shape[2:]))
+    return (real, b) if is_packed and real.size == b.size else None
 
 
 def _is_float(array: object) -> bool:

@@ -29,6 +29,7 @@ from quantcli.numerics.formats import FLOAT32, FORMATS
 from quantcli.pipeline.compatibility import opsets_for, settle_versions
 from quantcli.pipeline.first_look import first_look
 from quantcli.pipeline.forecast import Forecast
+from quantcli.pipeline.padding import pack
 from quantcli.pipeline.resuming import search_identity
 from quantcli.pipeline.run_data import RunData
 from quantcli.pipeline.time_limit import search_budget
@@ -76,6 +77,7 @@ def finished(recipe: Recipe, source: Source, config: Config, progress: Progress)
     _require_finite_ranges(recipe, source.path)
     model = recipe.build(progress, in_half=config.float_type == "fp16")
     restore_source_type(model)
+    pack(model, recipe, source, config)
     settle_versions(model, source, config)
     return model
 

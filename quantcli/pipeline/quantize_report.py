@@ -13,6 +13,7 @@ from quantcli.evaluation.views import ShownSample
 from quantcli.graph.prepare.defaults import frozen_inputs
 from quantcli.pipeline.fitting import Fitted, QuantizedGraph
 from quantcli.pipeline.gathering import add_graph, gathered_checks, gathered_data
+from quantcli.pipeline.padding import padding_advice, padding_warnings
 from quantcli.pipeline.subjects.subject import Subject, info_of
 from quantcli.planning.choices import unmatched_patterns
 from quantcli.report import frontier
@@ -59,6 +60,8 @@ def quantize_report(
     outcome = replace(last.built.outcome, out_of_time=out_of_time)
     add_check(report, outcome, check, replace(config, mode=last.config.mode))
     report["warnings"] += _lateness(started, config)
+    if samples := results[-1].fitted.data.fitting:
+        report["advice"] += padding_advice(last.model, last.source, samples.first)
     return report, check.evaluation.shown
 
 
@@ -83,6 +86,7 @@ def _graph_report(
     elsewhere = set(unmatched_patterns(outcome.recipe.planner.layers, config))
     elsewhere -= set(unmatched_patterns(all_layers, config))
     report["warnings"] = [text for text in report["warnings"] if text not in elsewhere]
+    report["warnings"] += padding_warnings(graph.model, graph.source, config)
     if frozen := frozen_inputs(graph.source.model):
         report["warnings"].append(
             f"The input(s) {listed(map(repr, frozen))} had default values, and are now constants."

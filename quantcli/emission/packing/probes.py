@@ -25,6 +25,7 @@ from quantcli.runtimes.ort.options import unoptimized
 Sizes = tuple[int, ...]
 
 _FREE_SIZES = ((5, 7), (3, 11))  # batch and length, where the model leaves them free
+_OTHER_FLOATS = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _SHORTEST = 4  # room for a hole, with a token on each side
 _BLOCKED = -1e3  # a score this far below the best one gets a weight of exactly 0
 _LOWEST_ID, _ID_COUNT = 3, 8  # past the special tokens, and within any vocabulary
@@ -59,6 +60,11 @@ def token_inputs(model: ir.Model) -> TokenInputs:
         is_known = port is ids or port.role in ("mask", "types", "positions")
         if not is_known or len(port.shape or ()) != 2:
             raise Unproved(f"its input {port.name!r} may not have one value for each token")
+    casts = (node for node in model.graph if node.op_type == "Cast")
+    types = {node.attributes.get_int("to") for node in casts}
+    types |= {value.dtype for value in model.graph.outputs}
+    if not types.isdisjoint(_OTHER_FLOATS):
+        raise Unproved("it does not compute in float32")
     values = {name_of(value): value for value in model.graph.inputs}
     mask = values[masks[0].name]
     # The probes show whether this guess is right.
@@ -166,10 +172,10 @@ class _Taps:
         if op_name(node) == "Softmax":
             step = self._editor.steps(copy, "probe")
             axis = node.attributes.get_int("axis", -1)
-            scores = step("Cast", copy.inputs[0], to=ir.DataType.FLOAT)
-            best = reduced(self.model, step, "ReduceMax", scores, axis)
+            scores = copy.inputs[0]
+            gaps = step("Sub", scores, reduced(self.model, step, "ReduceMax", scores, axis))
             limit = self._editor.constant("probe", np.float32(_BLOCKED))
-            self._blocked[node] = self._show("Less", step("Sub", scores, best), limit)
+            self._blocked[node] = self._show("Less", gaps, limit)
 
     def _show(self, op: str, *inputs: ir.Value | None) -> str:
         node = self._editor.make(op, inputs, "probe")

@@ -49,7 +49,7 @@ class Region:
         self.probes = run_probes(model, inputs, runtime)
         self.tracker = Tracker(self.probes, decided_by_mask(model, inputs.mask))
         self.positions = self.tracker.positions
-        embedded = _embedded(model, inputs.ids)
+        embedded = _embedded(inputs.ids)
         candidates = set()
         for node in model.graph:
             self._follow(node, embedded)
@@ -157,7 +157,7 @@ def _neighbours(node: ir.Node) -> list[ir.Node]:
     return [*node.predecessors(), *node.successors()]
 
 
-def _embedded(model: ir.Model, ids: ir.Value) -> set[ir.Value]:
+def _embedded(ids: ir.Value) -> set[ir.Value]:
     """The rows looked up for the ids, and what follows from them with the same positions.
 
     A probe's shapes alone would not show that: a long sequence might be cut short.
@@ -169,4 +169,13 @@ def _embedded(model: ir.Model, ids: ir.Value) -> set[ir.Value]:
             if looks_up or op_name(node) in ELEMENTWISE | RESHAPES or has(node, Trait.QDQ):
                 yield node.outputs[0]
 
-    return flood([ids], results, lambda _: True)
+    return flood([ids, *_shaped_like(ids)], results, lambda _: True)
+
+
+def _shaped_like(ids: ir.Value) -> Iterator[ir.Value]:
+    """The Reshapes to the ids' shape and more axes, with which a table in blocks ends."""
+    shapes = (node for node in ids.consumers() if op_name(node) == "Shape" and not node.attributes)
+    for concat, place in (use for node in shapes for use in node.outputs[0].uses()):
+        if op_name(concat) == "Concat" and place == 0:
+            readers = concat.outputs[0].consumers()
+            yield from (node.outputs[0] for node in readers if op_name(node) == "Reshape")
