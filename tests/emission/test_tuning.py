@@ -22,9 +22,9 @@ def between_convolutions(body, batch="n"):
     return build(f"(float[{batch},3,6,7] x) => (float[] y) {{ {nodes} }}", **CONSTANTS)
 
 
-def untuned(model, monkeypatch):
+def untuned(model, monkeypatch, data=None):
     monkeypatch.setattr(ort_cpu, "TARGET", replace(ort_cpu.TARGET, tunes_kernels=False))
-    return on_integers(model)
+    return on_integers(model, data)
 
 
 def stays_on_integers(result):
@@ -82,12 +82,42 @@ def test_upsampling_by_tiles_is_exact(resize, tiled, monkeypatch):
     np.testing.assert_array_equal(run(result.path, result.data), run(plain.path, result.data))
 
 
-def test_an_image_gets_a_fourth_channel_that_changes_nothing(monkeypatch):
-    model = between_convolutions("b = Relu(a)")
-    result, plain = on_integers(model), untuned(model, monkeypatch)
-    assert result.stored["w_int8_padded"].shape == (8, 4, 3, 3)
-    assert result.kernels["QLinearConv"] == 2
-    np.testing.assert_array_equal(run(result.path, result.data), run(plain.path, result.data))
+def stem(colours, kernel, settings, width="w", outputs=8):
+    text = f"""(float[n,{colours},h,{width}] x) => (float[] y) {{
+        [stem] a = Conv <{settings}> (x, w, b) r = Relu(a) y = Conv(r, u) }}"""
+    return build(text, w=(outputs, colours, *kernel), b=(outputs,), u=(4, outputs, 1, 1))
+
+
+def stem_weight(result):
+    (conv, _) = (node for node in result.optimized.graph.node if node.op_type == "QLinearConv")
+    return next(
+        tuple(t.dims) for t in result.optimized.graph.initializer if t.name == conv.input[3]
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (stem(3, (3, 3), "pads = [1,1,1,1], strides = [2,2]"), (16, 12, 3, 2)),
+        (stem(3, (3, 3), "pads = [0,0,1,1], strides = [2,2]", width=8), (16, 12, 3, 2)),
+        (stem(3, (3, 3), "strides = [1,2]", width=8), (16, 12, 3, 2)),
+        (stem(3, (5, 7), "pads = [2,3,2,3], strides = [2,2]", width=9), (16, 12, 5, 3)),
+        (stem(1, (3, 3), "pads = [1,1,1,1]"), (32, 4, 3, 3)),
+        (stem(3, (4, 4), "strides = [4,4]"), (8, 12, 4, 1)),
+        (stem(3, (3, 3), "pads = [1,1,1,1]", outputs=64), (64, 4, 3, 3)),
+        (stem(3, (3, 3), "pads = [2,2,2,2]"), (8, 4, 3, 3)),
+        (stem(3, (3, 3), "dilations = [2,2]"), (8, 4, 3, 3)),
+        (stem(3, (3, 3), 'auto_pad = "SAME_UPPER"'), (8, 4, 3, 3)),
+        (stem(4, (3, 3), "pads = [1,1,1,1]"), (8, 4, 3, 3)),
+    ],
+)
+def test_a_stem_is_folded_or_gets_a_fourth_channel_and_nothing_changes(model, shape, monkeypatch):
+    data = [batches(model, 1, h=7, w=width)[0] for width in (5, 6, 7, 8, 13)]
+    result, plain = on_integers(model, data[:4]), untuned(model, monkeypatch, data[:4])
+    assert stem_weight(result) == shape
+    assert stays_on_integers(result)
+    assert result.layers["stem"]["integer_kernel"]
+    np.testing.assert_array_equal(run(result.path, data), run(plain.path, data))
 
 
 @pytest.mark.parametrize(("axis", "flattened"), [(0, True), (1, True), (-3, True), (2, False)])

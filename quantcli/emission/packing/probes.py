@@ -61,7 +61,7 @@ def token_inputs(model: ir.Model) -> TokenInputs:
         if not is_known or len(port.shape or ()) != 2:
             raise Unproved(f"its input {port.name!r} may not have one value for each token")
     casts = (node for node in model.graph if node.op_type == "Cast")
-    types = {node.attributes.get_int("to") for node in casts}
+    types: set[int | None] = {node.attributes.get_int("to") for node in casts}
     types |= {value.dtype for value in model.graph.outputs}
     if not types.isdisjoint(_OTHER_FLOATS):
         raise Unproved("it does not compute in float32")

@@ -8,7 +8,7 @@ from quantcli.emission.tuning.pooling import pool_channels_last
 from quantcli.emission.tuning.prelu import spell_out_prelu
 from quantcli.emission.tuning.scalars import fold_scalar
 from quantcli.emission.tuning.softmax import flatten_softmax
-from quantcli.emission.tuning.stem import pad_stem
+from quantcli.emission.tuning.stem import tune_stem
 from quantcli.emission.tuning.subpixel import transposed_as_convolution
 from quantcli.emission.tuning.upsampling import upsample_by_tiling
 from quantcli.graph.edit import Editor, name_of
@@ -18,7 +18,7 @@ from quantcli.planning.plan import Plan, QdqPatterns
 # The kernel before them can do their work. They go last to first, so that a chain collapses.
 _INTO_KERNEL = {"Add": fold_scalar, "HardSigmoid": hard_sigmoid_on_integers, "Mul": fold_scalar}
 _ON_INTEGERS = {
-    "Conv": pad_stem,
+    "Conv": tune_stem,
     "ConvTranspose": transposed_as_convolution,
     "HardSwish": hard_swish_on_integers,
     "Resize": upsample_by_tiling,

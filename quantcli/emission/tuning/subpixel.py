@@ -33,7 +33,7 @@ def transposed_as_convolution(editor: Editor, node: ir.Node) -> None:
     spared = np.minimum(crops // strides, taps - 1)
     step = editor.steps(node, f"{name_of(node.outputs[0])}_phases")
     operands = [
-        _for_each_phase(step, value, phases if index == 0 else None, math.prod(strides))
+        for_each_phase(step, value, math.prod(strides), phases if index == 0 else None)
         for index, value in enumerate(node.inputs[1:])
         if value is not None
     ]
@@ -59,9 +59,11 @@ def _by_phase(weight: Array, strides: Array) -> Array:
     return ordered.reshape(-1, inputs, *taps)
 
 
-def _for_each_phase(step: Step, value: ir.Value, integers: Array | None, phases: int) -> ir.Value:
+def for_each_phase(
+    step: Step, value: ir.Value | None, phases: int, integers: Array | None = None
+) -> ir.Value:
     """A DQ like that of `value`, with each output channel's numbers repeated for every phase."""
-    reader = value.producer()
+    reader = producer(value, "DequantizeLinear")
     assert reader is not None
     parts = [np.asarray(constant(part)) for part in reader.inputs]
     parts = [np.tile(part, phases) if part.ndim == 1 else part for part in parts]
