@@ -18,7 +18,7 @@ from quantcli.planning.plan import Choice
 
 _FLOAT = ir.DataType.FLOAT
 _ALLOW_ZERO_OPSET = 14
-INT8_COMPUTE = 4  # MatMulNBits quantizes each block of its input as it runs
+_INT8_COMPUTE = 4  # MatMulNBits quantizes each block of its input as it runs
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class BlockWriter:
             N=layer.outputs,
             bits=choice.format.bits,
             block_size=choice.block,
-            accuracy_level=INT8_COMPUTE if choice.rounds_input else 0,
+            accuracy_level=_INT8_COMPUTE if choice.rounds_input else 0,
         )
         replace_product(editor, node, [product])
 

@@ -1,13 +1,10 @@
 """A mixture of experts on ONNX Runtime's QMoE, which reads only the experts that are picked."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.algorithms.rounder import Rounded
-from quantcli.emission.blocks import INT8_COMPUTE, scales_in_float
+from quantcli.emission.blocks import scales_in_float
 from quantcli.emission.products import replace_node
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.layers import Layer, layers_of
@@ -47,9 +44,12 @@ class ExpertWriter:
             f"{name_of(node.outputs[0])}_blocks",
             expert_weight_bits=choice.format.bits,
             block_size=choice.block,
-            **_kernel_settings(layer, choice),
         )
         kernel.attributes.update(node.attributes)
+        if half_source(layer.weight) is not None:
+            # Or CUDA takes the bytes to be in its own order. Older runtimes refuse the setting, and
+            # a GPU runs only 16-bit experts, so a float32 model goes without it.
+            kernel.attributes["weights_prepacked"] = ir.AttrInt64("weights_prepacked", 0)
         replace_node(self._editor, node, [kernel])
 
     def _inputs_for(
@@ -78,12 +78,3 @@ class ExpertWriter:
             zeros = grid.zero[0].T.reshape(scales.shape).astype(np.uint8)
             found[place_of_zeros] = editor.constant(f"{name}_zeros", pack_nibbles(zeros))
         return found
-
-
-def _kernel_settings(layer: Layer, choice: Choice) -> Mapping[str, Any]:
-    """Older runtimes refuse a setting that they do not know, so each is given only where needed."""
-    if half_source(layer.weight) is not None:
-        return {"weights_prepacked": 0}  # or CUDA takes the bytes to be in its own order
-    if choice.format.bits == 4 and choice.rounds_input:
-        return {"accuracy_level": INT8_COMPUTE}
-    return {}

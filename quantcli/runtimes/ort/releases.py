@@ -26,7 +26,8 @@ _FIRST_WITH_TYPE = {
 }
 _PLAIN_IR_VERSION = 8
 FOUR_BIT_BLOCKS = (1, 18)
-EXPERTS_IN_BLOCKS = (1, 32)
+_EXPERTS_IN_BLOCKS = (1, 24)
+_EXPERTS_FOR_A_GPU = (1, 28)
 EIGHT_BIT_BLOCKS = (1, 22)
 EIGHT_BIT_BLOCKS_IN_FLOAT = (1, 23)
 
@@ -67,7 +68,8 @@ def _demands(model: ir.Model) -> Iterator[tuple[Release, str]]:
         if op_name(node) == f"{CONTRIB}.GatherBlockQuantized":
             yield (1, 20), node.op_type
         elif op_name(node) == f"{CONTRIB}.QMoE":
-            yield EXPERTS_IN_BLOCKS, "quantized experts"
+            for_a_gpu = "weights_prepacked" in node.attributes
+            yield _EXPERTS_FOR_A_GPU if for_a_gpu else _EXPERTS_IN_BLOCKS, "quantized experts"
         elif op_name(node) == f"{CONTRIB}.MatMulNBits" and node.attributes.get_int("bits", 4) == 4:
             yield FOUR_BIT_BLOCKS, "4-bit blocks"
         elif op_name(node) == f"{CONTRIB}.MatMulNBits":

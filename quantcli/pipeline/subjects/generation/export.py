@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from quantcli.arrays import Batch
 from quantcli.config import Config
+from quantcli.config.gates import TaskName
 from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.companions import Companions
 from quantcli.data.reading import RawBatch, RawBatches, Reading
@@ -174,7 +175,9 @@ class GeneratingExport(Subject):
     def settings(self, graph: Source) -> Config:
         config = self.config
         own = share_of_gates(config, graph.bytes / sum(source.bytes for source in self.sources))
-        own = replace(own, task="auto", labels=None, metric=None, min_metric=None)
+        # A decoder that takes embeddings shows no vocabulary by which to tell its task.
+        task: TaskName = "language-model" if graph is self.decoder and not self.encoder else "auto"
+        own = replace(own, task=task, labels=None, metric=None, min_metric=None)
         if graph is self.embedder:  # a table has nothing to search for, or to calibrate
             own = replace(own, effort="fast", calibration=None, min_score=None, min_agreement=None)
             return replace(own, mode="weights") if own.effective_mode == "static" else own
