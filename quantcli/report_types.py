@@ -7,7 +7,7 @@ FORMAT_VERSION = 1
 Command: TypeAlias = Literal["calibrate", "quantize", "compare", "bench", "inspect", "merge"]
 EvaluationSource: TypeAlias = Literal["eval-data", "set-aside", "calibration", "data", "none"]
 Verdict: TypeAlias = Literal["good", "degraded", "broken", "unverified"]
-Certainty: TypeAlias = Literal["not broken"]
+Certainty: TypeAlias = Literal["not broken", "not good"]
 Phase: TypeAlias = Literal["encoder", "prompt", "step"]
 StepOutcome: TypeAlias = Literal["kept", "undone", "skipped"]
 

@@ -1,16 +1,50 @@
-"""Top-1 and top-5 accuracy of two classifiers against the user's labels."""
+"""Both models against the user's labels: a classifier's accuracy, or the errors in a text."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from quantcli.arrays import Array
+from quantcli.arrays import Array, sample_count
 from quantcli.errors import InputError
 from quantcli.evaluation.labels import Labels
-from quantcli.report_types import Accuracy
+from quantcli.evaluation.tasks.ctc import Ctc
+from quantcli.evaluation.tasks.generation import Generation
+from quantcli.evaluation.tasks.task import Run, Scored, Task
+from quantcli.report_types import Accuracy, Quality
 
 _TOP = 5
+
+
+class Labelled:
+    def __init__(self, labels: Labels, task: Task) -> None:
+        self._labels = labels
+        is_text = not labels.are_classes
+        self._text_task = task if is_text and isinstance(task, Ctc | Generation) else None
+        self._wanted = Predictions()
+        self._found = Predictions()
+        self._origins: list[str] = []
+        self._samples = 0
+
+    def add(self, run: Run, origins: Sequence[str]) -> None:
+        self._origins += origins
+        self._samples += sample_count(run.batch)
+        if self._text_task is None:
+            output = class_output(run.wanted)
+            self._wanted.add(run.wanted, output)
+            self._found.add(run.found, output)
+
+    def add_accuracies(self, quality: Quality) -> None:
+        if self._text_task is None:
+            quality["reference_accuracy"] = self._wanted.accuracy(self._labels, self._origins)
+            quality["accuracy"] = self._found.accuracy(self._labels, self._origins)
+
+    def text_errors(self, scored: Sequence[Scored], numbers: Sequence[int]) -> dict[str, float]:
+        """`numbers` are the places in the data of the samples that were scored."""
+        if self._text_task is None or not scored:
+            return {}
+        truths = self._labels.texts(self._samples, self._origins) or []
+        return self._text_task.against(scored, [truths[number] for number in numbers])
 
 
 class Predictions:

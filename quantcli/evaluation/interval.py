@@ -14,6 +14,7 @@ import numpy as np
 from quantcli.arrays import Array
 
 _Z = 1.96
+_RUINED = 1e4  # noise over signal, for values that are not finite
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,31 @@ class ErrorRate:
     @classmethod
     def of(cls, errors: Array, totals: Array, counted: bool) -> "ErrorRate | None":
         """Both are [samples], or [samples, classes] for the mean of the classes' rates."""
-        errors, totals = (a.reshape(len(a), -1).astype(np.float64) for a in (errors, totals))
-        errors, totals = errors[:, totals.any(0)], totals[:, totals.any(0)]
-        if not totals.size:
+        count = len(errors)
+        if not count or not totals.any():
             return None
-        count, whole = len(errors), totals.sum(0)
+        errors = errors.reshape(count, -1).astype(np.float64)
+        totals = totals.reshape(count, -1).astype(np.float64)
+        occurs = totals.any(0)
+        errors = errors[:, occurs]
+        totals = totals[:, occurs]
+        whole = totals.sum(0)
         shares = (errors / whole).mean(1)
-        residuals = shares - (totals * errors.sum(0) / whole**2).mean(1)
+        residuals = shares - (totals / whole * (errors.sum(0) / whole)).mean(1)
         variance = np.square(residuals).sum() * count / (count - 1) if count > 1 else shares[0] ** 2
-        # Where a sample holds n answers, a clump of sqrt(n) errors may yet come.
-        clump = np.sqrt(np.maximum(whole / count, 1)) / whole
-        step = max(shares.max(), clump.mean() if counted else 0)
+        step = shares.max()
+        if counted:
+            # Where a sample holds n answers, a clump of sqrt(n) errors may yet come.
+            clump = np.sqrt(np.maximum(whole / count, 1)) / whole
+            step = max(step, clump.mean())
         return cls(float(shares.sum()), float(variance), float(step), count)
+
+    @classmethod
+    def of_energies(cls, noise: Array, signal: Array) -> "ErrorRate | None":
+        """From each sample's squared error, and the squares that it is measured against."""
+        most = _RUINED * signal.sum()
+        rate = cls.of(np.fmin(noise, most), signal, counted=False)
+        return rate and replace(rate, root=True)
 
     @property
     def score(self) -> float:
@@ -56,7 +70,8 @@ class ErrorRate:
         return self.as_score(_gamma_quantile(self.value, variance, -_Z))
 
     def as_score(self, rate: float) -> float:
-        return 100 * (1 - min(math.sqrt(max(rate, 0)) if self.root else rate, 1))
+        lost = math.sqrt(max(rate, 0)) if self.root else rate
+        return 100 * (1 - min(lost, 1))
 
     def with_samples(self, samples: int) -> "ErrorRate":
         """What that many samples would show, if they were like these."""

@@ -1,64 +1,48 @@
 """Run two models side by side, for `compare` and for the check that ends `quantize`."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from quantcli.arrays import Batch
+from quantcli.arrays import Batch, sample_count
 from quantcli.config import Config
 from quantcli.config.data import DataSettings
-from quantcli.data.stream import BatchStream
+from quantcli.data.companions import Companions
 from quantcli.data.user_code import load_function
-from quantcli.evaluation.accuracy import Predictions, class_output
-from quantcli.evaluation.error import Comparison, Criteria
+from quantcli.evaluation.accuracy import Labelled
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.error import Comparison
 from quantcli.evaluation.gates import Measured
 from quantcli.evaluation.labels import Labels
-from quantcli.evaluation.tasks import recognise
-from quantcli.evaluation.tasks.ctc import Ctc
+from quantcli.evaluation.scores import Scores
+from quantcli.evaluation.sieve import FITTED, Sieve, Sifted
 from quantcli.evaluation.tasks.evidence import Evidence
-from quantcli.evaluation.tasks.generation import Generation
-from quantcli.evaluation.tasks.tensor import Tensor, sorted_outputs
-from quantcli.evaluation.verdict import judged, unmeasured
+from quantcli.evaluation.tasks.tensor import Tensor
+from quantcli.evaluation.verdict import Doubts, Ruling, judged, unmeasured
 from quantcli.evaluation.views import ShownSample
 from quantcli.evaluation.worst import WorstSamples
 from quantcli.graph.load import Source
 from quantcli.graph.signature import Signature
 from quantcli.progress import Progress
+from quantcli.report_types import Quality
 from quantcli.runtimes import Session
 
-_FIRST_BATCHES = 2  # to recognise the task by
+SAME_DATA = "the same batches calibrated it"
 _KEPT_BATCHES = 4  # for timing, and for looking inside the models
 
 
 def open_labels(config: DataSettings) -> Labels | None:
-    layout = config.encoding, config.delimiter, config.header
-    return Labels(Path(config.labels), config.limit is not None, *layout) if config.labels else None
-
-
-class Peeked:
-    """A stream whose first batches can be looked at before it is read."""
-
-    def __init__(self, stream: BatchStream) -> None:
-        self.stream = stream
-        self.origins: list[Sequence[str]] = []  # for each batch read so far
-        self._rest = self._read()
-        self.first = [copy.deepcopy(batch) for batch in islice(self._rest, _FIRST_BATCHES)]
-
-    def __iter__(self) -> Iterator[Batch]:
-        return chain(self.first, self._rest)
-
-    def with_origins(self) -> Iterator[tuple[Batch, Sequence[str]]]:
-        return ((batch, self.origins[number]) for number, batch in enumerate(self))
-
-    def _read(self) -> Iterator[Batch]:
-        seen = 0
-        for batch in self.stream:
-            self.origins.append(self.stream.origins[seen:])
-            seen = len(self.stream.origins)
-            yield batch
+    if not config.labels:
+        return None
+    return Labels(
+        Path(config.labels),
+        sampled=config.limit is not None,
+        encoding=config.encoding,
+        delimiter=config.delimiter,
+        header=config.header,
+    )
 
 
 @dataclass(frozen=True)
@@ -72,6 +56,7 @@ class EvalSet:
     guessed: bool = False  # its images' preprocessing
     doubts: Sequence[str] = ()  # why a good score on it would not show a good model
     first: Sequence[Batch] = ()  # to try a runtime on
+    fitted: Collection[str] = ()  # digests of the samples, or batches, that shaped the model
 
 
 @dataclass
@@ -87,13 +72,12 @@ def criteria_of(
     source: Source, batches: Sequence[Batch], outputs: Sequence[Mapping[str, Any]], config: Config
 ) -> Criteria:
     """`outputs` are the float model's on `batches`, and are empty if it could not be run."""
-    model = source.model
-    evidence = Evidence(
-        model, batches, outputs, source.path.absolute().parent, has_labels=bool(config.labels)
-    )
-    task = recognise(evidence, config.task) if outputs else Tensor(basis="the model was not run")
     metric = load_function(config.metric, "--metric") if config.metric else None
-    return Criteria(task, metric, Signature(model), sorted_outputs(model))
+    if not outputs:
+        return Criteria(Tensor(basis="the model was not run"), metric, Signature(source.model))
+    companions = Companions.beside(source.path, config, as_hints=True)
+    evidence = Evidence(source.model, batches, outputs, companions, has_labels=bool(config.labels))
+    return replace(Criteria.of(evidence, config.task), metric=metric)
 
 
 def evaluate(
@@ -104,40 +88,84 @@ def evaluate(
     progress: Progress,
 ) -> Evaluation:
     """The second session against the first. `show` is how many of the worst samples to keep."""
-    comparison, worst = Comparison(criteria), WorstSamples(show)
-    predictions, labels = (Predictions(), Predictions()), eval_set.labels
-    by_text = (
-        labels is not None
-        and isinstance(criteria.task, Ctc | Generation)
-        and not labels.are_classes
-    )
+    comparison = Comparison(criteria)
+    sieve = Sieve(criteria, eval_set.fitted)
+    unseen = _Share(criteria, show)
+    fitted = _Share(criteria, show)
+    labelled = Labelled(eval_set.labels, criteria.task) if eval_set.labels else None
     kept: list[Batch] = []
-    origins: list[str] = []
-    for batch, batch_origins in progress(eval_set.batches, "Measuring", eval_set.total):
-        outputs = [session.run(batch) for session in sessions]
-        origins += batch_origins
+    samples = 0
+    for batch, origins in progress(eval_set.batches, "Measuring", eval_set.total):
+        wanted, found = (session.run(batch) for session in sessions)
+        run = criteria.run(batch, wanted, found)
+        comparison.add_errors(run)
         if len(kept) < _KEPT_BATCHES:
             kept.append(copy.deepcopy(batch))  # a loader may fill the same arrays again
-        for prediction, output in (
-            zip(predictions, outputs, strict=True) if labels and not by_text else ()
-        ):
-            prediction.add(output, class_output(outputs[0]))
-        run = comparison.add(batch, *outputs)
-        if len(comparison.scored) == comparison.batches:
-            worst.add(criteria.task, run, comparison.scored[-1], batch_origins)
+        if labelled:
+            labelled.add(run, origins)
+        for sifted in sieve.sift(run):
+            share = fitted if sifted.fitted else unseen
+            share.add(sifted, _origin_of_each(origins, sample_count(batch)), first=samples)
+        samples += sample_count(batch)
+
+    share = unseen
+    doubts = list(eval_set.doubts)
+    if unseen.scores.samples >= min(criteria.task.least_samples, fitted.scores.samples):
+        sieve.left_out[FITTED] = fitted.scores.samples
+    else:
+        share = fitted  # which can still show that the model is not good
+        doubts += [] if SAME_DATA in doubts else [SAME_DATA]
+    comparison.scores = share.scores
     quality = comparison.quality()
+    ruling = judged(share.scores, Doubts(doubts, quality["not_compared"], +sieve.left_out))
+    measured = _measured(ruling, quality)
     if eval_set.random:
         verdict, task = unmeasured(criteria.task, "the inputs were random")
-    else:
-        verdict, task = judged(comparison, eval_set.doubts)
-    task["caveats"] += ["the images' preprocessing was guessed"] * eval_set.guessed
-    if labels and not by_text:
-        quality["reference_accuracy"] = predictions[0].accuracy(labels, origins)
-        quality["accuracy"] = predictions[1].accuracy(labels, origins)
-    elif labels and isinstance(criteria.task, Ctc | Generation) and task["samples"]:
-        truths = labels.texts(task["samples"], origins) or []
-        task["details"] |= criteria.task.against(comparison.scored, truths)
-    measured = Measured(verdict, task, quality, unjudged=comparison.unjudged_outputs())
-    return Evaluation(
-        measured, comparison.batches, kept, worst.shown(), labels.warnings if labels else ()
+        measured = replace(measured, verdict=verdict, task=task)
+    assert measured.task
+    if eval_set.guessed:
+        measured.task["caveats"].append("the images' preprocessing was guessed")
+    if labelled:
+        labelled.add_accuracies(quality)
+        if share.scores.main and not eval_set.random:
+            measured.task["details"] |= labelled.text_errors(
+                share.scores.main.scored, share.numbers
+            )
+    warnings = eval_set.labels.warnings if eval_set.labels else ()
+    shown = share.worst.shown(ruling.decider)
+    return Evaluation(measured, comparison.batches, kept, shown, warnings)
+
+
+class _Share:
+    """Some of the samples, scored apart from the others."""
+
+    def __init__(self, criteria: Criteria, show: int) -> None:
+        self.scores = Scores(criteria)
+        self.worst = WorstSamples(show, criteria)
+        self.numbers: list[int] = []  # each sample's place in the data
+
+    def add(self, sifted: Sifted, origins: Sequence[str], first: int) -> None:
+        """`origins` are those of the whole batch, whose first sample has the number `first`."""
+        self.numbers += (first + sifted.rows).tolist()
+        own_origins = [origins[row] for row in sifted.rows]
+        for scorer, badness in self.scores.add(sifted.run, sifted.samples).items():
+            self.worst.add(scorer, sifted.run, badness, own_origins)
+
+
+def _origin_of_each(origins: Sequence[str], samples: int) -> Sequence[str]:
+    if len(origins) == samples:
+        return origins
+    source = origins[0] if origins else "the data"
+    return [f"{source}, sample {number + 1}" for number in range(samples)]
+
+
+def _measured(ruling: Ruling, quality: Quality) -> Measured:
+    """An output that the task has scored was compared, though not value by value."""
+    parts = ruling.task.get("parts", [])
+    scored = {part["output"] for part in parts if part["score"] is not None}
+    by_task_alone = [name for name in quality["not_compared"] if name in scored]
+    for name in by_task_alone:
+        del quality["not_compared"][name]
+    return Measured(
+        ruling.verdict, ruling.task, quality, unjudged=ruling.unjudged, by_task_alone=by_task_alone
     )

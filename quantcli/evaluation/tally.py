@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.evaluation.interval import ErrorRate
 from quantcli.report_types import OutputError, Part
 
 MAX_DECIBELS = 200.0
@@ -25,7 +24,6 @@ _ODDS = _MIN_GAP**4
 _SILENT = float(np.finfo(np.float32).eps)  # of the loudest index's RMS
 _MAX_RUNS = 4
 _MOST_AXES_WITH_CLASSES = 3  # the last axis of an image is its width
-_STEADY = 1e-12  # an output whose variance is below this share of its power is a constant
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -50,12 +48,15 @@ class Tally:
         self.values = 0  # finite in the reference
         self.size = 0
         self.discrete = False
-        self._signal = self._noise = self._other = self._product = self._max_error = 0.0
-        self._sum = 0.0
-        self._history: list[tuple[float, float]] = []  # each pair's errors and their total
+        self._signal = 0.0
+        self._noise = 0.0
+        self._other = 0.0  # the other model's energy
+        self._product = 0.0
+        self._max_error = 0.0
         self._ruined = False
         self._unit_range = True
-        self._agreed = self._trials = 0
+        self._agreed = 0
+        self._trials = 0
         self._rank = 0
         self._axes: dict[int, _Axis] = {}  # those whose size has never changed
 
@@ -68,12 +69,14 @@ class Tally:
             equal = reference == other
             self._agreed += int(equal.sum())
             self._trials += equal.size
-            self._history.append((equal.size - int(equal.sum()), equal.size))
             if reference.dtype.kind in "OUS":  # text is right or wrong
-                reference, other = np.ones(equal.shape), equal
+                reference = np.ones(equal.shape)
+                other = equal
         width = reference.shape[-1]
-        wanted, found = reference.reshape(-1, width), other.reshape(-1, width)
-        by_row, by_column = np.empty((2, len(wanted))), np.zeros((2, width))
+        wanted = reference.reshape(-1, width)
+        found = other.reshape(-1, width)
+        by_row = np.empty((2, len(wanted)))
+        by_column = np.zeros((2, width))
         step = max(1, _CHUNK_VALUES // width)
         with np.errstate(all="ignore"):
             for start in range(0, len(wanted), step):
@@ -84,22 +87,20 @@ class Tally:
             self._signal += float(by_row[0].sum())
             self._noise += float(by_row[1].sum())
             self._add_axes(reference.shape, by_row, by_column)
-        if not self.discrete:
-            self._history.append((float(by_row[1].sum()), float(by_row[0].sum())))
 
     def _add_rows(self, reference: Array, other: Array) -> Array:
         """Update the sums that have no axis; return the squares of signal and noise."""
         pair = np.array([reference, other], np.float64)
         wanted, found = pair
-        if math.isfinite(energy := float(np.einsum("ij,ij->", found, found))) and (
-            math.isfinite(product := float(np.einsum("ij,ij->", wanted, found)))
-        ):
+        energy = float(np.einsum("ij,ij->", found, found))
+        product = float(np.einsum("ij,ij->", wanted, found))
+        if math.isfinite(energy) and math.isfinite(product):
             self.values += wanted.size
             self._add_votes(reference.argmax(-1) == other.argmax(-1))
         else:
             self._clear_non_finite(pair)
-            energy, product = float((found * found).sum()), float((wanted * found).sum())
-        self._sum += float(wanted.sum())
+            energy = float((found * found).sum())
+            product = float((wanted * found).sum())
         self._other += energy
         self._product += product
         # ONNX Runtime's Sigmoid can pass either bound by a rounding error.
@@ -159,25 +160,6 @@ class Tally:
             error["parts"] = listed
         return error
 
-    def error_rate(self) -> ErrorRate | None:
-        """Changed values, or noise over variance: an offset raises the SQNR and tells nothing."""
-        errors, totals = np.nan_to_num(self._history).T
-        rate = ErrorRate.of(errors, totals, counted=self.discrete)
-        if self.discrete:
-            return rate
-        if not (self._noise or self._ruined):
-            return ErrorRate(0, 0, 0, len(errors), root=True)
-        ratio, variation = (
-            10 ** (-self.error()["sqnr"] / 10),
-            self._signal - self._sum**2 / self.values,
-        )
-        if variation > _STEADY * self._signal:
-            ratio = max(ratio, 10 ** (-decibels(variation, self._noise) / 10))
-        if rate is None or not 0 < rate.value < math.inf:
-            return ErrorRate(ratio, 0, 0, len(errors), root=True)
-        factor = ratio / rate.value
-        return ErrorRate(ratio, rate.variance * factor**2, rate.step * factor, rate.samples, True)
-
     def _cosine(self) -> float:
         if self._noise == 0:
             return 1.0
@@ -187,7 +169,7 @@ class Tally:
     def _parts(self) -> dict[int, list[Part]]:
         parts = {}
         for k, axis in self._axes.items():
-            if groups := _scale_groups(axis.energy[0], axis.values):
+            if groups := scale_groups(axis.energy[0], axis.values):
                 parts[k] = [
                     Part(
                         label=_slice_label(k, group),
@@ -198,7 +180,7 @@ class Tally:
         return parts
 
 
-def _scale_groups(energy: Array, values: int) -> list[Array]:
+def scale_groups(energy: Array, values: int) -> list[Array]:
     """The indices of each scale, from the energy of `values` values at each; [] if only one."""
     rms = np.sqrt(energy)
     audible = np.flatnonzero(rms > _SILENT * rms.max())

@@ -2,7 +2,9 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _SIDE = 320
+_MOST_NUMBERS = 6
+_SPACES = str.maketrans("\u2581\u0120\u010a", "   ")
 _COLOURS = np.array(
     [
         (0, 0, 0),
@@ -49,52 +53,101 @@ class ShownSample(NamedTuple):
     found: View
 
 
+class Stretch(NamedTuple):
+    """Tokens that belong together, such as an entity."""
+
+    first: int
+    last: int
+    label: str = ""
+
+
 def numbers(values: Array) -> str:
-    return ", ".join(f"{value:.4g}" for value in values[:6]) + ", ..." * (len(values) > 6)
+    text = ", ".join(f"{value:.4g}" for value in values[:_MOST_NUMBERS])
+    return f"{text}, ..." if len(values) > _MOST_NUMBERS else text
 
 
 def spelled(tokens: Sequence[int], vocabulary: Mapping[int, str]) -> str:
-    """Pieces are joined by the marks of WordPiece, SentencePiece or byte-level BPE."""
+    return "".join(_pieces(tokens, vocabulary)).strip()
+
+
+def marked(
+    tokens: Sequence[int],
+    vocabulary: Mapping[int, str],
+    stretches: Collection[Stretch],
+    others: Collection[Stretch],
+) -> View:
+    """The tokens' text with `stretches` marked. `others` are those of the other model."""
+    pieces = _pieces(tokens, vocabulary)
+    if pieces:
+        pieces[0] = pieces[0].lstrip()
+    starts = [0, *accumulate(map(len, pieces))]
+    marks = []
+    for stretch in sorted(stretches):
+        start = starts[stretch.first + 1] - len(pieces[stretch.first].lstrip())
+        marks.append(Mark(start, starts[stretch.last + 1], stretch.label, stretch not in others))
+    return View("".join(pieces), marks=marks)
+
+
+def with_changes(wanted: str, found: str) -> tuple[View, View]:
+    """Two texts, with the words that differ marked in each."""
+    from difflib import SequenceMatcher
+
+    words = [list(re.finditer(r"\S+", text)) for text in (wanted, found)]
+    matcher = SequenceMatcher(None, wanted.split(), found.split(), autojunk=False)
+    marks: tuple[list[Mark], list[Mark]] = ([], [])
+    for change, *bounds in matcher.get_opcodes():
+        for side in (0, 1):
+            changed = words[side][bounds[2 * side] : bounds[2 * side + 1]]
+            if change != "equal" and changed:
+                marks[side].append(Mark(changed[0].start(), changed[-1].end(), differs=True))
+    return View(wanted, marks=marks[0]), View(found, marks=marks[1])
+
+
+def _pieces(tokens: Sequence[int], vocabulary: Mapping[int, str]) -> list[str]:
+    """Each token's text and the space before it, as WordPiece, SentencePiece or BPE mark it."""
     if not vocabulary:
-        return " ".join(map(str, tokens))
+        return [f" {token}" for token in tokens]
     pieces = [vocabulary.get(token, "?") for token in tokens]
     if "##s" in vocabulary.values():
-        return " ".join(pieces).replace(" ##", "")
-    return "".join(pieces).translate(str.maketrans("\u2581\u0120\u010a", "   ")).strip()
+        return [piece[2:] if piece.startswith("##") else f" {piece}" for piece in pieces]
+    return [piece.translate(_SPACES) for piece in pieces]
 
 
-def picture(pixels: Array) -> "Image":
-    """An input in either layout. Its normalization is unknown, so its values are stretched."""
+def picture(pixels: Array, limits: tuple[float, float] | None = None) -> "Image":
+    """Pixels in either layout. With no `limits` for black and white, their values are stretched."""
     from PIL import Image
 
-    pixels = np.nan_to_num(np.moveaxis(pixels, 0, -1) if len(pixels) <= 4 else pixels).astype(float)
-    pixels = (pixels - pixels.min()) * 255 / (np.ptp(pixels) or 1)
+    if len(pixels) <= 4:
+        pixels = np.moveaxis(pixels, 0, -1)
+    pixels = np.nan_to_num(pixels.astype(np.float32)).astype(np.float64)
+    black, white = limits or (pixels.min(), pixels.max())
+    pixels = ((pixels - black) * 255 / (white - black or 1)).clip(0, 255)
     colour = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
     return Image.fromarray(colour.astype(np.uint8)).convert("RGB")
 
 
-def with_boxes(image: "Image", boxes: Array, labels: Sequence[str]) -> "Image":
-    from PIL import ImageDraw
+def enlarged(image: "Image") -> "Image":
+    """By whole pixels, so that each can be seen."""
+    times = max(1, _SIDE // max(image.size))
+    return image.resize((times * image.width, times * image.height), 0)
 
-    pen, in_pixels = ImageDraw.Draw(image), boxes[:, :4].max(initial=0) > 2
-    for box, label in zip(boxes, labels, strict=True):
-        corners = (box[:4] * (1 if in_pixels else np.tile(image.size, 2))).clip(-1e4, 1e4).tolist()
-        colour = tuple(_COLOURS[1 + int(box[5]) % (len(_COLOURS) - 1)].tolist())
-        pen.rectangle(corners, outline=colour, width=max(2, image.width // 160))
-        pen.text((corners[0] + 4, corners[1] + 2), label, colour)
-    return image
+
+def colour_of(number: int) -> tuple[int, ...]:
+    return tuple(_COLOURS[1 + number % (len(_COLOURS) - 1)].tolist())
 
 
 def with_mask(image: "Image | None", classes: Array) -> "Image":
+    """Class 0 is left dark."""
     from PIL import Image
 
     shades = np.where(classes > 0, 1 + (classes - 1) % (len(_COLOURS) - 1), 0)
     mask = Image.fromarray(_COLOURS[shades])
-    return Image.blend(image, mask.resize(image.size, 0), 0.5) if image else mask
+    return Image.blend(image, mask.resize(image.size, 0), 0.5) if image else enlarged(mask)
 
 
 def data_url(image: "Image") -> str:
-    small, file = image.copy(), io.BytesIO()
+    small = image.copy()
     small.thumbnail((_SIDE, _SIDE))
-    small.save(file, "JPEG", quality=85)
+    file = io.BytesIO()
+    small.save(file, "JPEG", quality=90, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,42 +1,51 @@
 """Keep the samples on which two models differ most, for --show-samples."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from quantcli.arrays import Batch
+from quantcli.arrays import Array
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.scores import Scorer
 from quantcli.evaluation.tasks.evidence import image_input
-from quantcli.evaluation.tasks.task import Run, Scored, Task
-from quantcli.evaluation.views import ShownSample, View, picture
+from quantcli.evaluation.tasks.task import Run
+from quantcli.evaluation.views import ShownSample, View, picture, spelled
 
 
 class WorstSamples:
-    def __init__(self, count: int) -> None:
+    """For each scorer, since which of them decides the verdict is known only at the end."""
+
+    def __init__(self, count: int, criteria: Criteria) -> None:
         self._count = count
-        self._worst: list[tuple[tuple[float, float], ShownSample]] = []
+        self._criteria = criteria
+        self._worst: defaultdict[Scorer, list[tuple[float, ShownSample]]] = defaultdict(list)
 
-    def add(self, task: Task, run: Run, scored: Scored, origins: Sequence[str]) -> None:
-        if not self._count:
-            return
-        errors, totals = (a.reshape(len(a), -1).sum(1) for a in (scored.errors, scored.totals))
-        noise = scored.noise / (scored.signal or 1)  # orders the samples whose answers are the same
-        for sample, share in enumerate(errors / np.where(totals > 0, totals, 1)):
-            if len(self._worst) < self._count or (share, noise) > self._worst[-1][0]:
-                own_origin = len(origins) == len(errors)
-                origin = origins[sample] if own_origin else f"{origins[0]}, sample {sample + 1}"
-                with np.errstate(all="ignore"):
-                    wanted, found = task.show(run, sample)
-                given = View("") if wanted.image else _input(run.batch, sample)
-                self._worst.append(((share, noise), ShownSample(origin, given, wanted, found)))
-                self._worst.sort(key=lambda entry: entry[0], reverse=True)
-                del self._worst[self._count :]
+    def add(self, scorer: Scorer, run: Run, badness: Array, origins: Sequence[str]) -> None:
+        """`origins` has one for each of the run's samples."""
+        worst = self._worst[scorer]
+        for sample in np.argsort(-badness, kind="stable")[: self._count].tolist():
+            if len(worst) == self._count and badness[sample] <= worst[-1][0]:
+                break
+            with np.errstate(all="ignore"):
+                wanted, found = scorer.show(run, sample)
+            is_in_answer = wanted.image or any(mark.label for mark in [*wanted.marks, *found.marks])
+            given = View("") if is_in_answer else self._input(run, sample)
+            origin = origins[min(sample, len(origins) - 1)]
+            worst.append((badness[sample], ShownSample(origin, given, wanted, found)))
+            worst.sort(key=lambda entry: entry[0], reverse=True)
+            del worst[self._count :]
 
-    def shown(self) -> list[ShownSample]:
-        return [sample for _, sample in self._worst]
+    def shown(self, scorer: Scorer | None) -> list[ShownSample]:
+        return [sample for _, sample in self._worst[scorer]] if scorer else []
 
-
-def _input(batch: Batch, sample: int) -> View:
-    name = image_input(batch)
-    return (
-        View("", picture(batch[name][sample])) if name and sample < len(batch[name]) else View("")
-    )
+    def _input(self, run: Run, sample: int) -> View:
+        image = image_input(run.batch)
+        if image and sample < len(run.batch[image]):
+            return View("", picture(run.batch[image][sample]))
+        ids = run.batch.get(self._criteria.ids or "")
+        if ids is None or ids.ndim != 2 or sample >= len(ids):
+            return View("")
+        real = run.real(self._criteria.ids or "", ids.shape)[sample]
+        words = self._criteria.vocabulary()
+        return View(spelled(ids[sample][real].tolist(), words) if words else "")

@@ -199,7 +199,7 @@ class _Builder:
 
     def _data_split(self, kept_bytes: float) -> DataSplit:
         wanted = self._criteria.task.samples_wanted if self._data.sets_aside else 0
-        return DataSplit(wanted, kept_bytes)
+        return DataSplit(wanted, kept_bytes, divisible=self._criteria.divisible)
 
     def _batches(self, label: str) -> Iterable[Batch]:
         fitting = self._data.fitting

@@ -41,6 +41,12 @@ class Fitted:
         """Whether the samples shaped any graph."""
         return any(graph.built.learned for graph in self.graphs)
 
+    @property
+    def saved_batches(self) -> set[str]:
+        """The digests of the batches that the --calibration file was made from."""
+        statistics = filter(None, (graph.built.saved for graph in self.graphs))
+        return {digest for saved in statistics for _, digest in saved.batches}
+
 
 class Schedule:
     """Hands each graph its checkpoint, and its share of --time-limit."""
@@ -81,8 +87,8 @@ def fit(subject: Subject, data: RunData, schedule: Schedule) -> Fitted:
     samples = None
     data_split = DataSplit(0, 0)
     if data.fitting:
-        wanted = criteria.task.samples_wanted if data.sets_aside else 0
-        samples, data_split = split_ahead(data.fitting.stored(), wanted)
+        judged_in = criteria.task if data.sets_aside else None
+        samples, data_split = split_ahead(data.fitting.stored(), judged_in)
     graphs = []
     for source in subject.graphs:
         feeds = samples and subject.feeds(source, _needed(samples, subject.settings(source)))

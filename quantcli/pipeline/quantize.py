@@ -166,7 +166,11 @@ def _checked(
         },
     )
     eval_set, evaluation_source = verdict_set(
-        fitted.data, fitted.data_split, subject.config, learned=fitted.learned
+        fitted.data,
+        fitted.data_split,
+        subject.config,
+        learned=fitted.learned,
+        saved_batches=fitted.saved_batches,
     )
     cut_short: list[str] = []
     if eval_set and fitted.data.held_out and subject.config.time_limit:

@@ -1,13 +1,14 @@
 """The data of a run: what the model is fitted to, what judges it, and what that leaves in doubt."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from quantcli.config import Config
 from quantcli.data.split import DataSplit
 from quantcli.data.stream import BatchStream, Data
 from quantcli.errors import InputError
-from quantcli.evaluation.measure import EvalSet, open_labels
+from quantcli.evaluation.measure import SAME_DATA, EvalSet, open_labels
+from quantcli.evaluation.tasks.task import Task
 from quantcli.pipeline.samples import SampleSet, StoredSamples
 from quantcli.pipeline.subjects.subject import Subject
 from quantcli.report_types import EvaluationSource
@@ -85,22 +86,36 @@ def _own_data(subject: Subject, data: Data | None, named: Data) -> Data | None:
     return subject.own_data(data)
 
 
-def split_ahead(samples: StoredSamples, wanted: int) -> tuple[StoredSamples, DataSplit]:
-    """The samples to fit to, once `wanted` are set aside: no graph sees a feed made from those."""
-    data_split = DataSplit(wanted, 0)
+def split_ahead(samples: StoredSamples, task: Task | None) -> tuple[StoredSamples, DataSplit]:
+    """The samples to fit to, once `task` has its own: no graph sees a feed made from those.
+
+    Each sample gives many feeds, so half can be spared if the verdict cannot do with less.
+    """
+    data_split = DataSplit(0, 0)
+    if task:
+        data_split = DataSplit(task.samples_wanted, 0, least_batches=task.least_samples)
     numbers = [entry.number for entry in data_split.calibration_batches(samples)]
     return samples.only(numbers), data_split
 
 
 def verdict_set(
-    data: RunData, data_split: DataSplit, config: Config, *, learned: bool
+    data: RunData,
+    data_split: DataSplit,
+    config: Config,
+    *,
+    learned: bool,
+    saved_batches: Collection[str] = (),
 ) -> tuple[EvalSet | None, EvaluationSource]:
-    """What the quantized model is judged on. `learned`: the data's samples shaped it."""
+    """What the quantized model is judged on.
+
+    `learned`: the data's samples shaped it. `saved_batches`: the digests in a --calibration file.
+    """
+    fitted = {*saved_batches, *(data_split.fitted if learned else ())}
     if data.held_out:
         labels = open_labels(replace(config, limit=None))
-        return replace(eval_set_of(data.held_out), labels=labels), "eval-data"
+        return replace(eval_set_of(data.held_out), labels=labels, fitted=fitted), "eval-data"
     if data.unspoiled:
-        return eval_set_of(data.unspoiled), "data"
+        return replace(eval_set_of(data.unspoiled), fitted=fitted), "data"
     fitting = data.fitting
     entries = data_split.set_aside or data_split.kept
     if fitting is None or not entries:
@@ -113,9 +128,10 @@ def verdict_set(
         source = "set-aside"
     elif learned:
         source = "calibration"
-        doubts.append("the same batches calibrated it")
-    batches = ((entry.batch.load(), fitting.origins[entry.number]) for entry in entries)
-    return replace(eval_set_of(fitting), batches=batches, total=len(entries), doubts=doubts), source
+        doubts.append(SAME_DATA)
+    batches = ((x.batch.load(), x.origins(fitting.origins[x.number])) for x in entries)
+    eval_set = replace(eval_set_of(fitting), batches=batches, total=len(entries))
+    return replace(eval_set, doubts=doubts, fitted=fitted), source
 
 
 def eval_set_of(samples: SampleSet) -> EvalSet:

@@ -11,9 +11,9 @@ import onnx_ir as ir
 from quantcli.arrays import Array
 from quantcli.calibration.expose import expose
 from quantcli.data.spill import SpilledBatch
-from quantcli.evaluation.error import Comparison, Criteria, score_by
-from quantcli.evaluation.tasks.tensor import Tensor
-from quantcli.evaluation.verdict import objections
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.error import Comparison, score_by
+from quantcli.evaluation.scores import Scores
 from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import name_of
 from quantcli.progress import Progress, silent
@@ -23,7 +23,8 @@ from quantcli.search.journal import Journal
 from quantcli.search.recipe import Recipe
 
 _SURE = 0.99  # a search asks several times whether a loss is clear, and seldom should be told yes
-_NEGLIGIBLE, _RUINOUS = 0.1, 10  # of a batch's mean noise; of the loss
+_NEGLIGIBLE = 0.1  # of a batch's mean noise
+_RUINOUS = 10  # times the loss
 _METRIC_SHORTFALL = 0.01  # of the float model's own score, that a good model may lose
 
 
@@ -32,7 +33,7 @@ class Judgement:
     quality: Quality
     loss: float | None  # comparable between candidates, and about a sum over layers
     score: float | None  # the task's, as it is expected to be on other batches
-    sound: bool  # the outputs that the task does not read, and the user's metric, are near enough
+    sound: bool  # the verdict's other parts, and the user's metric, are near enough
     noises: Sequence[float]  # each batch's part in the loss
     shortfall: float = 0  # of the user's metric, from the float model's
 
@@ -75,12 +76,12 @@ class Judge:
         journal: Journal | None = None,
     ) -> None:
         """`model` is the prepared one, whose inner tensors have the candidates' names."""
-        self.batches, self.runtime, self.task = batches, runtime, criteria.task.on_scores(model)
+        self._criteria = replace(criteria.before_choices(model), metric=None)
+        self._metric = criteria.metric
+        self.batches = batches
+        self.runtime = runtime
+        self.task = self._criteria.task
         self._ports = {name_of(value) for value in model.graph.outputs}
-        self._criteria, self._metric = (
-            replace(criteria, task=self.task, metric=None),
-            criteria.metric,
-        )
         self._model = model
         self._wanted = self._float_outputs(batches)
         self._metric_weight: float | None = None
@@ -95,8 +96,8 @@ class Judge:
         return wider
 
     def as_judged(self, model: ir.Model) -> ir.Model:
-        """With fixed draws, and with the scores behind an ArgMax among its outputs."""
-        inner = set(self.task.outputs) - self._ports
+        """With fixed draws, and with what an ArgMax or a TopK chose from among its outputs."""
+        inner = self._criteria.tensors - self._ports
         return with_fixed_draws(expose(model, inner)[0] if inner else model)
 
     def trial(self, recipe: Recipe, progress: Progress = silent, label: str = "") -> Trial:
@@ -124,22 +125,38 @@ class Judge:
         return [SpilledBatch(session.run(batch.load())) for batch in batches]
 
     def _measure(self, outputs: Iterable[Mapping[str, Any]], batches: Sequence[int]) -> Judgement:
-        comparison, metrics = Comparison(self._criteria), []
+        comparison = Comparison(self._criteria)
+        metrics = []
         for found, index in zip(outputs, batches, strict=True):
-            batch, wanted = self.batches[index].load(), self._wanted[index].load()
+            batch = self.batches[index].load()
+            wanted = self._wanted[index].load()
             comparison.add(batch, wanted, found)
             if self._metric:
                 ports = [{name: side[name] for name in self._ports} for side in (wanted, found)]
                 metrics.append([score_by(self._metric, batch, ports[0], side) for side in ports])
-        quality, rate = comparison.quality(), comparison.error_rate()
-        score = rate.score if rate else None
-        if rate and not isinstance(self.task, Tensor):
-            score = self.task.expected_score(comparison.scored)
-        sound, shortfall = not any(objections(comparison)), 0.0
+        quality = comparison.quality()
+        scores = comparison.scores
+        score, sound = _outlook(scores)
+        shortfall = 0.0
         if metrics:
             best, quality["metric"] = np.mean(metrics, 0).tolist()
             shortfall = max(best - quality["metric"], 0)
             sound = sound and (not best or shortfall <= _METRIC_SHORTFALL * abs(best))
-        noises = [float(scored.noise) for scored in comparison.scored]
-        noises += [0] * (len(batches) - len(noises))
-        return Judgement(quality, comparison.loss(), score, sound, noises, shortfall)
+        noises = scores.noises() or [0.0] * len(batches)
+        loss = scores.loss()
+        if loss is None and quality["sqnr"] is not None:  # these batches hold no answers
+            loss = 10 ** (-quality["sqnr"] / 10)
+        return Judgement(quality, loss, score, sound, noises, shortfall)
+
+
+def _outlook(scores: Scores) -> tuple[float | None, bool]:
+    """The task's score as it is expected on other batches, and whether all other parts hold."""
+    own, *others = (part for _, part in scores.parts())
+    sound = not any(part.verdict in ("degraded", "broken") for part in others)
+    for scorer in scores.of_tasks:
+        if scorer is not scores.main and scorer.task.role == "required":
+            expected = scorer.expected_score()
+            sound = sound and (expected is None or expected >= scorer.task.good)
+    if scores.main:
+        return scores.main.expected_score(), sound
+    return own.rate.score if own.rate else None, sound

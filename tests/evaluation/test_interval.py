@@ -3,8 +3,9 @@ import pytest
 from scipy.stats import chi2
 
 from quantcli.evaluation.interval import ErrorRate
-from quantcli.evaluation.tasks.classification import Classification
-from quantcli.evaluation.verdict import decide, samples_needed
+from quantcli.evaluation.parts import Measure, decide, samples_needed
+
+TOP_1 = Measure("same top-1", good=98, broken=80)
 
 
 @pytest.mark.parametrize("wrong", [0, 1, 5])
@@ -45,9 +46,9 @@ def test_the_interval_holds_the_truth_nineteen_times_in_twenty(kind, samples):
 )
 def test_the_verdict_of_a_classifier(wrong, samples, verdict):
     rate = ErrorRate.of(np.arange(samples) < wrong, np.ones(samples), counted=True)
-    assert decide(Classification((), ""), rate) == verdict
+    assert decide(TOP_1, rate) == verdict
 
 
 def test_the_samples_needed_are_those_that_the_rule_of_three_gives():
     rate = ErrorRate.of(np.zeros(20), np.ones(20), counted=True)
-    assert samples_needed(Classification((), ""), rate) == pytest.approx(3.69 / 0.02, rel=0.15)
+    assert samples_needed(TOP_1, rate) == pytest.approx(3.69 / 0.02, rel=0.15)

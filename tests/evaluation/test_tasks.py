@@ -1,46 +1,45 @@
 """Each task's measure against a hand-worked number, and what its loss ignores."""
 
 import numpy as np
-import onnx_ir as ir
 import pytest
 from scipy.signal import stft
 
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Comparison, Criteria
-from quantcli.evaluation.tasks import recognise
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.scores import Scores
 from quantcli.evaluation.tasks.audio import Audio
 from quantcli.evaluation.tasks.classification import Classification
 from quantcli.evaluation.tasks.ctc import Ctc, edit_distance
 from quantcli.evaluation.tasks.embedding import Embedding
-from quantcli.evaluation.tasks.evidence import Evidence
 from quantcli.evaluation.tasks.ranking import Ranking
 from quantcli.evaluation.tasks.segmentation import Segmentation
 from quantcli.evaluation.tasks.tensor import Tensor
-from quantcli.evaluation.verdict import judged
-from tests.graphs import build
+from quantcli.evaluation.verdict import Doubts, judged
+from tests.evaluation.answers import criteria_for
 
 RNG = np.random.default_rng(0)
 IMAGE = {"x": np.zeros((1, 3, 8, 8), np.float32)}
 
 
-def recognised(outputs, batch=IMAGE, last="Identity", task="auto", folder=None):
-    """The task of a model that ends in `last` and gave `outputs`."""
-    inputs = ", ".join(
-        f"{'int64' if a.dtype.kind == 'i' else 'float'}{list(a.shape)} {k}"
-        for k, a in batch.items()
-    )
-    nodes = " ".join(f"{name} = {last}({next(iter(batch))})" for name in outputs)
-    model = build(f"({inputs}) => ({', '.join(f'float {k}' for k in outputs)}) {{ {nodes} }}")
-    return recognise(Evidence(ir.from_proto(model), [batch], [outputs], folder), task)
+def recognised(outputs, batch=IMAGE, **options):
+    return criteria_for(batch, outputs, **options).task
 
 
-def compared(task, *pairs, batch=IMAGE):
-    comparison = Comparison(Criteria(task))
+def compared(task, *pairs, batch=None):
+    """Each pair is one batch: two dictionaries of outputs, or two values of the task's output."""
+    scores = Scores(Criteria(task))
     for pair in pairs:
-        comparison.add(
-            batch, *(o if isinstance(o, dict) else {task.outputs[0]: np.float32(o)} for o in pair)
+        wanted, found = (
+            o if isinstance(o, dict) else {task.outputs[0]: np.float32(o)} for o in pair
         )
-    return comparison
+        rows = len(next(iter(wanted.values())))
+        scores.add(scores.criteria.run(batch or {"x": np.zeros((rows, 3, 8, 8))}, wanted, found))
+    return scores
+
+
+def score_of(scores):
+    rate = scores.parts()[0][1].rate
+    return rate and rate.score
 
 
 def normal(*shape):
@@ -82,7 +81,8 @@ DETR = {"logits": 9 * np.eye(4, dtype="f")[[[0, 3, 3]]], "pred_boxes": np.full((
         ("audio", {"waveform": normal(1, 4000)}, {}),
         ("tensor", {"y": normal(1, 10)}, {}),
         ("tensor", {"y": normal(1, 3, 8, 8)}, {}),
-        ("tensor", {"probs": RNG.random((1, 10), "f")}, {"last": "Sigmoid"}),
+        ("multi-label", {"probs": RNG.random((1, 10), "f")}, {"last": "Sigmoid"}),
+        ("tensor", {"gains": RNG.random((1, 40), "f")}, {"last": "Sigmoid"}),
         ("tensor", {"alpha": RNG.random((1, 1, 8, 8), "f")}, {"last": "Sigmoid"}),
         ("embedding", {"y": normal(1, 10)}, {"task": "embedding"}),
         ("tensor", {"logits": normal(1, 10)}, {"task": "tensor"}),
@@ -92,8 +92,8 @@ def test_recognition(name, outputs, options):
     task = recognised(outputs, **options)
     assert task.name == name
     comparison = compared(task, (outputs, outputs), batch=options.get("batch", IMAGE))
-    rate = comparison.error_rate()
-    assert comparison.loss() < 1e-12 and (rate is None or rate.score == 100)
+    assert (comparison.loss() or 0) < 1e-12
+    assert score_of(comparison) in (None, pytest.approx(100))
 
 
 def test_a_config_beside_the_model_settles_the_task(tmp_path):
@@ -108,7 +108,7 @@ def test_a_task_that_no_output_fits_is_refused():
 
 def test_classification_counts_changed_answers_and_ignores_an_offset():
     task, wanted = Classification(("y",), ""), np.float32([[2, 1], [2, 1], [0, 3], [5, 1]])
-    assert compared(task, (wanted, [[2, 1], [1, 2], [0, 3], [np.nan, 1]])).error_rate().score == 50
+    assert score_of(compared(task, (wanted, [[2, 1], [1, 2], [0, 3], [np.nan, 1]]))) == 50
     assert compared(task, (wanted, wanted + 100)).loss() == pytest.approx(0, abs=1e-9)
 
 
@@ -116,30 +116,27 @@ def test_few_samples_predict_the_agreement_of_many():
     task, wanted = Classification(("y",), ""), 3 * normal(20_000, 10)
     found = wanted + normal(20_000, 10) / 20
     many = 100 * np.mean(wanted.argmax(1) == found.argmax(1))
-    few = compared(task, (wanted[:60], found[:60])).scored
+    few = compared(task, (wanted[:60], found[:60])).main.scored
     assert 100 - task.expected_score(few) == pytest.approx(100 - many, rel=0.5)
 
 
 def test_embeddings_are_pooled_over_real_tokens():
     batch = {"attention_mask": np.array([[1, 1, 0]])}
     pair = [[[1, 0], [1, 0], [9, 9]]], [[[1, 0], [0, 1], [-9, 9]]]
-    rate = compared(Embedding(("y",), ""), pair, batch=batch).error_rate()
-    assert rate.score == pytest.approx(100 / np.sqrt(2))
+    scores = compared(Embedding(("y",), ""), pair, batch=batch)
+    assert score_of(scores) == pytest.approx(100 / np.sqrt(2))
 
 
 def test_a_high_cosine_that_loses_its_neighbours_is_not_good():
-    verdict, task = judged(
-        compared(Embedding(("y",), ""), (50 + normal(80, 16), 50 + normal(80, 16)))
-    )
-    assert task["score"] > 99.9 and verdict == "degraded"
-    assert "neighbours" in task["caveats"][0]
+    pair = 50 + normal(80, 16), 50 + normal(80, 16)
+    ruling = judged(compared(Embedding(("y",), ""), pair), Doubts())
+    assert ruling.task["score"] > 99.9 and ruling.verdict == "degraded"
+    assert "neighbours" in ruling.task["parts"][ruling.task["decided_by"]]["measure"]
 
 
 def test_ranking_counts_pairs_across_batches():
     task = Ranking(("y",), "")
-    assert compared(task, ([1, 2], [1, 3]), ([3, 4], [2, 4])).error_rate().score == pytest.approx(
-        500 / 6
-    )
+    assert score_of(compared(task, ([1, 2], [1, 3]), ([3, 4], [2, 4]))) == pytest.approx(500 / 6)
     assert compared(task, ([1, 2], [8, 9])).loss() == 0
 
 
@@ -147,17 +144,17 @@ def test_boxes_are_matched_after_nms_in_any_order():
     a, twin, b = [10, 10, 8, 8, 0.9, 0], [11, 10, 8, 8, 0.8, 0], [40, 40, 8, 8, 0, 0.7]
     task = recognised({"y": yolo(a)})
     swapped = compared(task, (yolo(a, twin, b), yolo(b, twin, a)))
-    assert (swapped.error_rate().score, swapped.loss()) == (100, 0)
+    assert (score_of(swapped), swapped.loss()) == (100, 0)
     moved = compared(
         task, (yolo(a, twin, b), yolo(a, [46, 40, 8, 8, 0, 0.7], [70, 70, 8, 8, 0.6, 0]))
     )
-    assert moved.error_rate().score == pytest.approx(100 * 2 / 5)
-    assert list(task.details(moved.scored).values()) == [2, 1, 2]
+    assert score_of(moved) == pytest.approx(100 * 2 / 5)
+    assert list(task.details(moved.main.scored).values()) == [2, 1, 2]
 
 
 def test_a_box_that_wavers_about_the_threshold_is_kept_and_empty_anchors_weigh_nothing():
     task, wanted = recognised({"y": yolo()}), yolo([10, 10, 8, 8, 0.26, 0])
-    assert compared(task, (wanted, yolo([10, 10, 8, 8, 0.24, 0]))).error_rate().score == 100
+    assert score_of(compared(task, (wanted, yolo([10, 10, 8, 8, 0.24, 0])))) == 100
     noisy = wanted.copy()
     noisy[0, :, 1:] += 0.05
     assert compared(task, (wanted, noisy)).loss() == 0
@@ -177,8 +174,8 @@ def test_iou_is_over_the_whole_set():
         return {"y": np.array([[pixels]])}
 
     pairs = (image(0, 0, 1, 1), image(0, 1, 1, 1)), (image(0, 0, 0, 1), image(0, 0, 0, 1))
-    rate = compared(Segmentation(("y",), "", None), *pairs).error_rate()
-    assert rate.score == pytest.approx(100 * (4 / 5 + 3 / 4) / 2)
+    scores = compared(Segmentation(("y",), "", None), *pairs)
+    assert score_of(scores) == pytest.approx(100 * (4 / 5 + 3 / 4) / 2)
 
 
 def test_ctc_gives_the_corpus_error_rate_of_the_collapsed_text():
@@ -186,8 +183,8 @@ def test_ctc_gives_the_corpus_error_rate_of_the_collapsed_text():
     comparison = compared(
         task, (spoken("aa_ab_"), spoken("a__a_b")), (spoken("_cde_f"), spoken("c_e_ff"))
     )
-    assert comparison.error_rate().score == pytest.approx(100 * 6 / 7)
-    assert list(task.against(comparison.scored, ["AAB", "cdgf"]).values()) == pytest.approx(
+    assert score_of(comparison) == pytest.approx(100 * 6 / 7)
+    assert list(task.against(comparison.main.scored, ["AAB", "cdgf"]).values()) == pytest.approx(
         [100 / 7, 200 / 7]
     )
 
@@ -207,25 +204,23 @@ def test_audio_is_judged_by_its_spectra_whatever_its_phase_or_length():
         for w in (wave, other)
     )
     distance = np.linalg.norm(wanted - found) / np.linalg.norm(wanted)
-    assert compared(task, (wave, other)).error_rate().score == pytest.approx(
-        100 * (1 - distance), abs=0.01
-    )
-    assert compared(task, (wave, -wave)).error_rate().score == pytest.approx(100)
-    assert compared(task, (wave, np.pad(wave, [(0, 0), (0, 256)]))).error_rate().score > 90
+    assert score_of(compared(task, (wave, other))) == pytest.approx(100 * (1 - distance), abs=0.01)
+    assert score_of(compared(task, (wave, -wave))) == pytest.approx(100)
+    assert score_of(compared(task, (wave, np.pad(wave, [(0, 0), (0, 256)])))) > 90
 
 
 def test_an_offset_does_not_flatter_a_tensor():
     wanted, noise = normal(50, 40), normal(50, 40) / 2
     comparison = compared(Tensor(), ({"y": wanted + 100}, {"y": wanted + 100 + noise}))
-    assert comparison.quality()["sqnr"] > 40
-    assert comparison.error_rate().score == pytest.approx(50, abs=2)
+    assert score_of(comparison) == pytest.approx(50, abs=2)
 
 
 def test_a_ruined_output_beside_the_tasks_is_not_good():
     logits = normal(50, 4)
     pair = ({"y": logits, "extra": normal(50, 8)} for _ in range(2))
-    verdict, task = judged(compared(Classification(("y",), ""), tuple(pair)))
-    assert (verdict, task["score"]) == ("degraded", 100)
+    ruling = judged(compared(Classification(("y",), ""), tuple(pair)), Doubts())
+    assert (ruling.verdict, ruling.task["score"]) == ("broken", 100)
+    assert ruling.task["parts"][ruling.task["decided_by"]]["output"] == "extra"
 
 
 def test_the_search_expects_no_error_from_equal_outputs_with_overlapping_boxes():
@@ -239,7 +234,7 @@ def test_the_search_expects_no_error_from_equal_outputs_with_overlapping_boxes()
     }
     for outputs in (queries, chain):
         task = recognised(outputs)
-        assert task.expected_score(compared(task, (outputs, outputs)).scored) == 100
+        assert task.expected_score(compared(task, (outputs, outputs)).main.scored) == 100
     fainter = {**queries, "logits": queries["logits"] - 12}
     task = recognised(queries)
-    assert task.expected_score(compared(task, (queries, fainter)).scored) < 50
+    assert task.expected_score(compared(task, (queries, fainter)).main.scored) < 50

@@ -13,13 +13,14 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.evaluation.interval import ErrorRate
-from quantcli.evaluation.tasks.evidence import Evidence
+from quantcli.evaluation.tasks.evidence import FORCED, Evidence
 from quantcli.evaluation.tasks.logits import RUINED
 from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.views import View, picture
 
 _NAMES = re.compile("audio|wav|speech", re.IGNORECASE)
-_FRAME, _HOP = 1024, 256
+_FRAME = 1024
+_HOP = 256
 _FEWEST_SAMPLES = 2 * _FRAME
 
 
@@ -27,8 +28,12 @@ _FEWEST_SAMPLES = 2 * _FRAME
 class Audio(Task):
     name = "audio"
     measure = "likeness of the spectra"
-    good, broken, samples_wanted = 90, 70, 32
-    counted = needs_same_shapes = False
+    good = 90
+    broken = 70
+    least_samples = 4
+    samples_wanted = 32
+    counted = False
+    needs_same_shapes = False
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> Self | None:
@@ -37,13 +42,14 @@ class Audio(Task):
                 continue
             is_wave = array.shape[-1] >= _FEWEST_SAMPLES and math.prod(array.shape[1:-1]) <= 2
             if evidence.forced:
-                return cls((name,), "--task says so")
+                return cls((name,), FORCED)
             if is_wave and (_NAMES.search(name) or evidence.last(name) == "Tanh"):
                 return cls((name,), "its output is a waveform")
         return None
 
     def score(self, run: Run) -> Scored:
-        pairs = list(zip(*map(_spectra, run.pair(self.outputs[0])), strict=True))
+        ours, theirs = map(_spectra, run.pair(self.outputs[0]))
+        pairs = list(zip(ours, theirs, strict=True))
         totals = np.array([np.square(wanted).sum() for wanted, _ in pairs])
         errors = np.fmin([_distance(*pair) for pair in pairs], RUINED * totals)
         return Scored(errors, totals, float(errors.sum()), float(totals.sum()))
@@ -72,7 +78,8 @@ def _distance(wanted: Array, found: Array) -> float:
     if len(wanted) == len(found):
         return float(np.square(wanted - found).sum())
     # Each frame takes the same frame as the one before it, the next, or the one after that.
-    energies, best = np.square(found).sum(1), np.append(0, np.full(len(found) - 1, np.inf))
+    energies = np.square(found).sum(1)
+    best = np.append(0, np.full(len(found) - 1, np.inf))
     for frame in wanted:
         before = np.append([np.inf, np.inf], best)
         best = np.minimum(best, np.minimum(before[1:-1], before[:-2]))

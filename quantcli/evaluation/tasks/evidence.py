@@ -1,26 +1,26 @@
 """What a task is recognised from: the graph's end, real outputs, metadata and config.json."""
 
 import ast
-import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Array, Batch
-from quantcli.files import read_text
+from quantcli.data.companions import Companions, ModelConfig
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.graph.signature import ids_port, input_ports, named_role, returns_cache
 
 _Outputs: TypeAlias = Mapping[str, Any]
 _MOST_ENDING_NODES = 200
+FORCED = "--task says so"
 
 
 @dataclass
@@ -28,22 +28,36 @@ class Evidence:
     model: ir.Model
     batches: Sequence[Batch]  # a few
     outputs: Sequence[_Outputs]  # the float model's, on those
-    folder: Path | None = None  # the model's
+    companions: Companions = field(default_factory=Companions)
     forced: bool = False  # --task names the task, so any output of the right shape will do
     has_labels: bool = False
+    taken: frozenset[str] = frozenset()  # outputs that a task has been found for
+
+    def after(self, outputs: Sequence[str]) -> "Evidence":
+        """For the outputs that are left. The user's and the config's word is about the first."""
+        return replace(self, forced=False, has_labels=False, taken=self.taken | set(outputs))
 
     def arrays(self, kinds: str = "f") -> Iterator[tuple[str, Array]]:
         """The first batch's outputs of these NumPy kinds, but for key/value caches."""
         for name, value in self.outputs[0].items():
             array = as_array(value)
-            if array is not None and array.dtype.kind in kinds and not returns_cache(name):
+            if array is None or name in self.taken or returns_cache(name):
+                continue
+            if array.dtype.kind in kinds:
                 yield name, array
 
-    def rows(self, name: str) -> Array:
-        """An output on every batch, as rows along its last axis."""
-        arrays = [np.atleast_1d(as_array(outputs[name])) for outputs in self.outputs]  # type: ignore[arg-type]
-        width = arrays[0].shape[-1]
-        return np.concatenate([a.reshape(-1, width) for a in arrays if a.shape[-1] == width])
+    def rows(self, name: str, axis: int = -1) -> Array:
+        """An output on every batch, as rows along one axis."""
+        arrays = [as_array(outputs[name]) for outputs in self.outputs]
+        moved = [np.moveaxis(np.atleast_1d(a), axis, -1) for a in arrays if a is not None]
+        width = moved[0].shape[-1]
+        alike = [array for array in moved if array.shape[-1] == width]
+        return np.concatenate([a.reshape(math.prod(a.shape[:-1]), width) for a in alike])
+
+    def follows_tokens(self, array: Array) -> bool:
+        """Whether an output has a row, or a value, for each token of the input."""
+        ids = self.batches[0].get(self.ids or "")
+        return ids is not None and np.shape(ids) == array.shape[:2]
 
     def ending(self, name: str) -> set[str]:
         """The operators between an output and the weighted layers before it."""
@@ -56,21 +70,17 @@ class Evidence:
 
     def describes(self, pattern: str) -> bool:
         """Whether config.json's architecture, or the task in the metadata, matches."""
-        said = [self.config.get("architectures"), self.model.metadata_props.get("task")]
-        return bool(re.search(pattern, " ".join(map(str, filter(None, said)))))
+        said = [*self.config.architectures, self.model.metadata_props.get("task", "")]
+        return not self.taken and bool(re.search(pattern, " ".join(said)))
 
-    @cached_property
-    def config(self) -> dict[str, Any]:
-        return self.beside("config.json")
+    @property
+    def problem_type(self) -> str | None:
+        """Of a Hugging Face classifier, such as "regression"."""
+        return None if self.taken else self.config.problem_type
 
-    def beside(self, name: str) -> dict[str, Any]:
-        """A JSON file beside the model. It is only a hint, so one that does not parse is empty."""
-        folder = self.folder
-        for place in [folder, *[folder.parent] * (folder.name == "onnx")] if folder else []:
-            with suppress(OSError, ValueError, RecursionError):
-                content = json.loads(read_text(place / name))
-                return content if isinstance(content, dict) else {}
-        return {}
+    @property
+    def config(self) -> ModelConfig:
+        return self.companions.model
 
     @cached_property
     def ids(self) -> str | None:
@@ -85,21 +95,17 @@ class Evidence:
 
     @cached_property
     def class_names(self) -> dict[int, str]:
-        names = self.config.get("id2label") or self.model.metadata_props.get("names", "{}")
+        if self.config.class_names:
+            return self.config.class_names
         with suppress(ValueError, SyntaxError, AttributeError, TypeError, RecursionError):
-            names = ast.literal_eval(names) if isinstance(names, str) else names
+            names = ast.literal_eval(self.model.metadata_props.get("names", "{}"))  # Ultralytics
             return {int(number): str(name) for number, name in names.items()}
         return {}
 
     def vocabulary(self) -> dict[int, str]:
         if characters := self.model.metadata_props.get("character"):  # PaddleOCR; 0 is the blank
             return dict(enumerate([*characters.splitlines(), " "], 1))
-        with suppress(AttributeError, TypeError, KeyError, IndexError):
-            words = self.beside("vocab.json") or self.beside("tokenizer.json")["model"]["vocab"]
-            if isinstance(words, list):  # SentencePiece: each piece with its score
-                return {number: str(entry[0]) for number, entry in enumerate(words)}
-            return {number: word for word, number in words.items()}
-        return {}
+        return self.companions.vocabulary
 
 
 def as_array(output: Any) -> Array | None:
@@ -125,12 +131,15 @@ def ending_nodes(model: ir.Model, output: str) -> list[ir.Node]:
     return found
 
 
-def image_input(batch: Batch) -> str | None:
-    shapes: dict[str, tuple[int, ...]] = {
-        name: np.shape(value) if isinstance(value, np.ndarray) else ()
-        for name, value in batch.items()
-    }
-    images = (
-        k for k, shape in shapes.items() if len(shape) == 4 and {shape[1], shape[3]} & {1, 3, 4}
-    )
-    return next((name for name in images if named_role(name) is None), None)
+def image_input(batch: Batch, rank: int = 4) -> str | None:
+    """The input with few channels, first or last. At rank 5 it is a volume."""
+    for name, value in batch.items():
+        if not isinstance(value, np.ndarray) or value.ndim != rank or named_role(name):
+            continue
+        if {value.shape[1], value.shape[-1]} & ({1, 3, 4} if rank == 4 else {1, 2, 3, 4}):
+            return name
+    return None
+
+
+def is_unit(values: Array) -> bool:
+    return bool((np.abs(values - 0.5) <= 0.5 + 1e-5).all())  # a Sigmoid may round past 1

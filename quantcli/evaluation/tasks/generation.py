@@ -14,7 +14,7 @@ import numpy as np
 from quantcli.evaluation.tasks.ctc import error_percent
 from quantcli.evaluation.tasks.logits import logit_noise
 from quantcli.evaluation.tasks.task import Run, Scored, Task
-from quantcli.evaluation.views import View
+from quantcli.evaluation.views import View, with_changes
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,20 @@ class Generation(Task):
 
     name = "generation"
     measure = "same token, given the same prefix"
-    good, broken, samples_wanted = 90, 70, 32
+    good = 90
+    broken = 70
+    least_samples = 4
+    samples_wanted = 32
 
     def score(self, run: Run) -> Scored:
         wanted, found = run.pair("tokens")
-        (ours,), (theirs,) = run.pair("logits")
-        noise, signal = logit_noise(ours, theirs, temperature=1)
+        ours, theirs = run.pair("logits")
+        noise, signal = logit_noise(ours[0], theirs[0], temperature=1)
         texts = tuple(view.text for view in self.show(run, 0))
         return Scored((wanted != found).sum(1), np.array([wanted.size]), noise, signal, texts)
 
     def details(self, scored: Sequence[Scored]) -> dict[str, float]:
-        pairs = [(_words(s.kept[0]), _words(s.kept[1])) for s in scored]
+        pairs = [(_words(batch.kept[0]), _words(batch.kept[1])) for batch in scored]
         details = {"percent of texts the same": 100 * fmean(a == b for a, b in pairs)}
         if (rate := error_percent(pairs)) is not None:
             details["word error rate against float"] = rate
@@ -43,21 +46,23 @@ class Generation(Task):
         """Each model's word error rate on the true texts."""
         details = {}
         for side, name in enumerate(("of the float model", "against the labels")):
-            pairs = [(_words(a), _words(s.kept[side])) for a, s in zip(truths, scored, strict=True)]
+            texts = (_words(batch.kept[side]) for batch in scored)
+            pairs = list(zip(map(_words, truths), texts, strict=True))
             details[f"word error rate {name}"] = error_percent(pairs) or 0
         return details
 
     def show(self, run: Run, sample: int) -> tuple[View, View]:
-        sides = run.wanted["tokens"], run.found["generated"]
-        wanted, found = (View(self.decode(tokens[sample].tolist())) for tokens in sides)
-        return wanted, found
+        wanted = self.decode(run.wanted["tokens"][sample].tolist())
+        found = self.decode(run.found["generated"][sample].tolist())
+        return with_changes(wanted, found)
 
 
 @dataclass(frozen=True)
 class Transcription(Generation):
     """Speech or an image has one right text, so a changed token is an error and not a rewording."""
 
-    good, broken = 97, 90
+    good = 97
+    broken = 90
 
 
 def _words(text: str) -> list[str]:

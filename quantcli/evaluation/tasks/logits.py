@@ -1,6 +1,7 @@
 """Scores over classes, as classification, segmentation, CTC and language models give them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +15,12 @@ _IMPOSSIBLE = -1e4  # stands in for a logit of minus infinity
 RUINED = 1e4  # noise over signal, for scores that are not finite
 
 
+class ChoiceSource(NamedTuple):
+    scores: str  # the tensor that an ArgMax read
+    axis: int
+    probabilities: bool
+
+
 def is_distribution(rows: Array) -> bool:
     return bool(rows.size and (rows >= 0).all() and np.allclose(rows.sum(-1), 1, atol=1e-2))
 
@@ -23,6 +30,17 @@ def as_logits(scores: Array, probabilities: bool) -> Array:
     if probabilities:
         return np.log(np.maximum(scores, _LEAST_PROBABILITY))
     return np.maximum(scores, _IMPOSSIBLE)
+
+
+def as_log_odds(scores: Array, probabilities: bool) -> Array:
+    """Of scores that each stand alone, so that above 0 is yes."""
+    if probabilities:
+        return as_logits(scores, probabilities=True) - as_logits(1 - scores, probabilities=True)
+    return as_logits(scores, probabilities=False)
+
+
+def sigmoid(logits: Array) -> Array:
+    return 0.5 + np.tanh(logits / 2) / 2  # which cannot overflow
 
 
 def two_classes(scores: Array, probabilities: bool) -> Array:
@@ -48,24 +66,30 @@ def logit_noise(wanted: Array, found: Array, temperature: float) -> tuple[float,
     higher one gives a steadier figure from few samples.
     """
     finite = np.isfinite(wanted).all(-1)
-    wanted, found = wanted[finite], found[finite]
+    wanted = wanted[finite]
+    found = found[finite]
     weights = softmax(wanted / np.float32(temperature))
 
     def variance(values: Array) -> float:
         centred = values - np.einsum("ij,ij->i", weights, values)[:, None]
         return float(np.einsum("ij,ij,ij->i", weights, centred, centred).sum(dtype=np.float64))
 
-    noise, signal = variance(found - wanted), variance(wanted)
-    return min(noise, RUINED * signal) if math.isfinite(noise) else RUINED * signal, signal
+    signal = variance(wanted)
+    return at_most_ruined(variance(found - wanted), signal), signal
 
 
-def chosen_from(model: ir.Model, output: str) -> tuple[str, int, bool] | None:
-    """For an ArgMax's result: the tensor that it read, the axis, and whether it read a Softmax."""
+def at_most_ruined(noise: float, signal: float) -> float:
+    return min(noise, RUINED * signal) if math.isfinite(noise) else RUINED * signal
+
+
+def chosen_from(model: ir.Model, output: str) -> ChoiceSource | None:
+    """What an ArgMax's result, or a TopK's indices, were chosen by."""
     node = last_node(model, output)
-    if node is None or node.op_type != "ArgMax" or node.inputs[0] is None:
+    if node is None or node.op_type not in ("ArgMax", "TopK") or node.inputs[0] is None:
         return None
     probabilities = producer(node.inputs[0], "Softmax") is not None
-    return name_of(node.inputs[0]), node.attributes.get_int("axis", 0), probabilities
+    axis = node.attributes.get_int("axis", 0 if node.op_type == "ArgMax" else -1)
+    return ChoiceSource(name_of(node.inputs[0]), axis, probabilities)
 
 
 def margins(wanted: Array, found: Array) -> Array:

@@ -1,4 +1,7 @@
-"""Segmentation: the IoU of each class's pixels over the whole set, averaged over the classes."""
+"""Maps of an image or a volume: each class's IoU over the whole set, averaged over the classes.
+
+In segmentation the classes are rivals for a pixel. Masks each stand alone, and may overlap.
+"""
 
 import math
 import re
@@ -11,8 +14,10 @@ import onnx_ir as ir
 
 from quantcli.arrays import Array
 from quantcli.evaluation.interval import ErrorRate
-from quantcli.evaluation.tasks.evidence import Evidence
+from quantcli.evaluation.parts import Claim, Measure, PartScore
+from quantcli.evaluation.tasks.evidence import FORCED, Evidence, image_input, is_unit
 from quantcli.evaluation.tasks.logits import (
+    as_log_odds,
     as_logits,
     choices,
     chosen_from,
@@ -21,106 +26,135 @@ from quantcli.evaluation.tasks.logits import (
     two_classes,
 )
 from quantcli.evaluation.tasks.task import Run, Scored, Task
-from quantcli.evaluation.views import View, picture, with_mask
+from quantcli.evaluation.views import View, enlarged, picture, with_mask
 
 _NAMES = re.compile("seg|mask|logit|class|label", re.IGNORECASE)
-_TEMPERATURE, _MOST_VALUES = 2, 1 << 18
-# Of the second largest class. A class of a few pixels would turn the mean on one of them.
+_TEMPERATURE = 2
+_MOST_VALUES = 1 << 18  # of a batch, for the loss
+# A class of a few pixels would turn the mean on one of them. So a class counts if it has this
+# share of the second largest's area, or if it keeps turning up, as a small lesion does.
 _SMALLEST_CLASS = 0.01
+_RECURRING_SHARE = 0.25  # of the samples
+_FEWEST_SAMPLES = 3
+_FEWEST_PIXELS = 100
+_WORST_CLASS = Measure("IoU of the worst class", good=50, broken=0)
+_EMPTY_SHARE = 0.2  # of the pixels: masks leave many with no logit above 0, and rivals seldom do
+_NEAR_TIE = 0.1  # the best logit's lead, over its distance below 0
 
 
 @dataclass(frozen=True)
 class Segmentation(Task):
     axis: int | None = 1  # of the classes; None: the output holds class numbers, or one score
     probabilities: bool = False
-    image: str | None = None
+    image: str | None = None  # or the volume
 
     name = "segmentation"
     measure = "mean IoU"
-    good, broken, samples_wanted = 95, 75, 64
+    good = 95
+    broken = 75
+    least_samples = 4
+    samples_wanted = 64
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> Self | None:
-        if not (evidence.image or evidence.forced):
+        image = _source(evidence)
+        if not (image or evidence.forced):
             return None
-        for name, array in evidence.arrays("fiub"):
-            if (
-                array.ndim not in (3, 4)
-                or not array.size
-                or sum(n > 1 for n in array.shape[1:]) < 2
-            ):
-                continue
+        for name, array in _maps(evidence, "fiub"):
             if array.dtype.kind != "f":
                 if evidence.forced or {"ArgMax", "Greater"} & evidence.ending(name):
-                    return cls((name,), "it gives each pixel a class", None, image=evidence.image)
+                    return cls((name,), "it gives each pixel a class", None, image=image)
                 continue
-            channels_first = not evidence.image or evidence.batches[0][evidence.image].shape[1] <= 4
-            axis = None if array.ndim == 3 else 1 if channels_first else 3
-            scores = array[..., None] if axis is None else np.moveaxis(array, axis, -1)
+            axis = _class_axis(evidence, array)
+            scores = _classes_last(array, axis)
             binary = scores.shape[-1] == 1
             probabilities = evidence.last(name) == "Sigmoid" if binary else is_distribution(scores)
-            # A depth or matting map ends in a Sigmoid too, but is seldom near 0 or 1.
-            decided = not binary or (np.abs(scores - 0.5) > 0.4).mean() > 0.8
+            is_flat = min(scores.shape[1:3]) == 1
             if evidence.forced:
-                basis = "--task says so"
+                basis = FORCED
             elif evidence.describes("SemanticSegmentation"):
                 basis = "its config says so"
-            elif probabilities and decided and (axis or binary) and min(scores.shape[1:3]) > 1:
+            elif probabilities and not is_flat and (_are_decided(scores) if binary else axis):
                 basis = "it gives each pixel a probability"
             elif axis and _NAMES.search(name):
                 basis = f"its output is a map called {name!r}"
             else:
                 continue
-            return cls((name,), basis, axis, probabilities, evidence.image)
+            # One map from 0 to 1 would be all foreground if it were read as logits.
+            return cls((name,), basis, axis, probabilities or (binary and is_unit(scores)), image)
         return None
 
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        return (Claim(self.outputs[0], axis=self.axis),)
+
+    def other_readings(self, evidence: Evidence) -> list[Task]:
+        if self.axis is None or evidence.forced or evidence.describes("SemanticSegmentation"):
+            return []
+        rows = evidence.rows(self.outputs[0], self.axis)
+        if rows.shape[1] == 1 or not _leave_pixels_empty(rows):
+            return []
+        basis = (
+            f"{self.outputs[0]!r} may hold rival classes or masks that overlap, so both were "
+            "judged (--task segmentation or masks settles it)"
+        )
+        return [PossibleMasks(self.outputs, basis, self.axis, image=self.image)]
+
     def on_scores(self, model: ir.Model) -> Self:
-        if not (source := chosen_from(model, self.outputs[0])):
+        source = chosen_from(model, self.outputs[0])
+        if source is None:
             return self
-        name, axis, probabilities = source
-        return replace(self, outputs=(name, *self.outputs), axis=axis, probabilities=probabilities)
+        outputs = (source.scores, *self.outputs)
+        return replace(self, outputs=outputs, axis=source.axis, probabilities=source.probabilities)
 
     def score(self, run: Run) -> Scored:
         outputs = run.pair(self.outputs[0])
         wanted, found = (self._classes(side).reshape(len(side), -1) for side in outputs)
         classes = int(max(wanted.max(initial=0), found.max(initial=0))) + 1
-        shared, either = np.zeros((2, len(wanted), classes))
+        shared = np.zeros((len(wanted), classes))
+        either = np.zeros((len(wanted), classes))
         for row, (ours, theirs) in enumerate(zip(wanted, found, strict=True)):
             shared[row] = np.bincount(ours[ours == theirs], minlength=classes)
             either[row] = np.bincount(np.append(ours, theirs), minlength=classes) - shared[row]
         if outputs[0].dtype.kind != "f":  # changed choices grow with the noise's amplitude
-            noise, signal = (
-                float(np.count_nonzero(wanted != found) ** 2 / wanted.size),
-                float(wanted.size),
-            )
-        else:
-            scores = [self._scores(side) for side in outputs]
-            step = max(1, math.isqrt(scores[0].size // _MOST_VALUES))
-            rows = (side[:, ::step, ::step].reshape(-1, side.shape[-1]) for side in scores)
-            ours, theirs = (as_logits(side, self.probabilities) for side in rows)
-            noise, signal = logit_noise(ours, theirs, _TEMPERATURE)
-        return Scored(either - shared, either, noise, signal)
+            changed = np.count_nonzero(wanted != found)
+            return Scored(either - shared, either, float(changed**2 / wanted.size), wanted.size)
+        ours, theirs = (
+            as_logits(_some_pixels(self._scores(side)), self.probabilities) for side in outputs
+        )
+        return Scored(either - shared, either, *logit_noise(ours, theirs, _TEMPERATURE))
 
     def error_rate(self, scored: Sequence[Scored]) -> ErrorRate | None:
-        classes = max(s.totals.shape[1] for s in scored)
-        errors, totals = (
-            np.concatenate([np.pad(a, [(0, 0), (0, classes - a.shape[1])]) for a in arrays])
-            for arrays in zip(*((s.errors, s.totals) for s in scored), strict=True)
-        )
-        areas = totals.sum(0)
-        if np.count_nonzero(areas) < 2:
+        errors, totals = _by_class(scored)
+        if np.count_nonzero(totals.sum(0)) < 2:
             return None  # with nothing but background, any model would agree
-        large = areas >= _SMALLEST_CLASS * np.sort(areas)[-2]
-        return ErrorRate.of(errors[:, large], totals[:, large], counted=True)
+        return _mean_iou(errors, totals, usual_area=np.sort(totals.sum(0))[-2])
+
+    def further_parts(self, scored: Sequence[Scored]) -> list[PartScore]:
+        """One class of many, or a small one, can be lost with little harm to the mean."""
+        errors, totals = _by_class(scored)
+        recurring = np.flatnonzero(_recur(totals, share=0))
+        if len(recurring) < 2:
+            return []
+        worst = recurring[(errors.sum(0)[recurring] / totals.sum(0)[recurring]).argmax()]
+        rate = ErrorRate.of(errors[:, worst], totals[:, worst], counted=True)
+        return [PartScore(self.claims, _WORST_CLASS, rate, "possible")]
 
     def show(self, run: Run, sample: int) -> tuple[View, View]:
-        image = picture(run.batch[self.image][sample]) if self.image else None
-        maps = (self._classes(side)[sample].squeeze() for side in run.pair(self.outputs[0]))
-        wanted, found = (View("", with_mask(image, classes)) for classes in maps)
+        maps = [self._classes(side)[sample].squeeze() for side in run.pair(self.outputs[0])]
+        pixels = run.batch[self.image][sample] if self.image else None
+        text = ""
+        if maps[0].ndim == 3:
+            depth = int((maps[0] != maps[1]).sum((1, 2)).argmax())
+            text = f"slice {depth}"
+            pixels = _slice_of(pixels, depth / len(maps[0]))
+            maps = [classes[depth] for classes in maps]
+        image = None if pixels is None else enlarged(picture(pixels))
+        wanted, found = (View(text, with_mask(image, np.atleast_2d(side))) for side in maps)
         return wanted, found
 
     def _scores(self, output: Array) -> Array:
-        scores = output[..., None] if self.axis is None else np.moveaxis(output, self.axis, -1)
+        scores = _classes_last(output, self.axis)
         return two_classes(scores, self.probabilities) if scores.shape[-1] == 1 else scores
 
     def _classes(self, output: Array) -> Array:
@@ -128,3 +162,150 @@ class Segmentation(Task):
             return output.astype(np.intp).clip(0, np.iinfo(np.uint16).max)
         scores = self._scores(output)
         return choices(scores, broken=scores.shape[-1])
+
+
+@dataclass(frozen=True)
+class Masks(Segmentation):
+    name = "masks"
+    measure = "mean IoU of the masks"
+    good = 92  # no background is in this mean to lift it
+    broken = 65
+
+    @classmethod
+    def recognise(cls, evidence: Evidence) -> Self | None:
+        image = _source(evidence)
+        for name, array in _maps(evidence, "f"):
+            axis = _class_axis(evidence, array)
+            rows = _classes_last(array, axis).reshape(-1, array.shape[axis] if axis else 1)
+            is_named = "mask" in name.lower()
+            if evidence.forced:
+                return cls((name,), FORCED, axis, is_unit(rows), image)
+            if not (image or is_named) or evidence.describes("SemanticSegmentation"):
+                continue
+            if rows.shape[1] == 1 and image:
+                continue  # one mask is a segmentation in two classes
+            if evidence.last(name) == "Sigmoid" and _are_decided(rows) and (rows > 0.5).any():
+                basis = "it gives each pixel a probability for each mask"
+                return cls((name,), basis, axis, probabilities=True, image=image)
+            if _NAMES.search(name) and _are_masks(rows, is_named=is_named):
+                basis = f"each map of {name!r} stands alone, and much of the picture is in none"
+                return cls((name,), basis, axis, probabilities=False, image=image)
+        return None
+
+    def other_readings(self, evidence: Evidence) -> list[Task]:
+        return []
+
+    def score(self, run: Run) -> Scored:
+        wanted, found = (_classes_last(side, self.axis) for side in run.pair(self.outputs[0]))
+        threshold = 0.5 if self.probabilities else 0
+        shape = (len(wanted), -1, wanted.shape[-1])
+        ours = (wanted > threshold).reshape(shape)
+        theirs = ~(found <= threshold).reshape(shape)  # so that NaN is an error
+        before, after = (
+            two_classes(as_log_odds(_some_pixels(side), self.probabilities).reshape(-1, 1), False)
+            for side in (wanted, found)
+        )
+        noise, signal = logit_noise(before, after, _TEMPERATURE)
+        return Scored((ours ^ theirs).sum(1), (ours | theirs).sum(1), noise, signal)
+
+    def error_rate(self, scored: Sequence[Scored]) -> ErrorRate | None:
+        errors, totals = _by_class(scored)
+        return _mean_iou(errors, totals, usual_area=totals.sum(0).max())
+
+    def _classes(self, output: Array) -> Array:
+        """For a picture: the surest mask at each pixel, counted from 1."""
+        scores = as_log_odds(_classes_last(output, self.axis), self.probabilities)
+        return np.where(scores.max(-1) > 0, 1 + scores.argmax(-1), 0)
+
+
+@dataclass(frozen=True)
+class PossibleMasks(Masks):
+    """The same reading of what may well be rival classes, so it asks for less."""
+
+    measure = "mean IoU of the masks, if they may overlap"
+    good = 80
+    broken = 40
+    role = "possible"
+
+
+def _source(evidence: Evidence) -> str | None:
+    return evidence.image or image_input(evidence.batches[0], rank=5)
+
+
+def _maps(evidence: Evidence, kinds: str) -> list[tuple[str, Array]]:
+    return [
+        (name, array)
+        for name, array in evidence.arrays(kinds)
+        if array.ndim in (3, 4, 5) and array.size and sum(n > 1 for n in array.shape[1:]) >= 2
+    ]
+
+
+def _class_axis(evidence: Evidence, array: Array) -> int | None:
+    """Where the input has its channels; None if the output has no axis to spare."""
+    source = _source(evidence)
+    if source is None:
+        return None if array.ndim == 3 else 1
+    pixels = evidence.batches[0][source]
+    if array.ndim < pixels.ndim:
+        return None
+    return 1 if pixels.shape[1] <= 4 else array.ndim - 1
+
+
+def _classes_last(output: Array, axis: int | None) -> Array:
+    return output[..., None] if axis is None else np.moveaxis(output, axis, -1)
+
+
+def _some_pixels(scores: Array) -> Array:
+    """As [pixels, classes], from an even grid."""
+    step = max(1, math.isqrt(scores.size // _MOST_VALUES))
+    return scores[:, ::step, ::step].reshape(-1, scores.shape[-1])
+
+
+def _are_decided(probabilities: Array) -> bool:
+    """A depth or matting map ends in a Sigmoid too, but is seldom near 0 or 1."""
+    return bool((np.abs(probabilities - 0.5) > 0.4).mean() > 0.8)
+
+
+def _leave_pixels_empty(logits: Array) -> bool:
+    return bool((logits.max(1) < 0).mean() > _EMPTY_SHARE and not is_distribution(np.exp(logits)))
+
+
+def _are_masks(logits: Array, *, is_named: bool) -> bool:
+    """Rivals have a clear winner even where every logit is low."""
+    if not _leave_pixels_empty(logits):
+        return False
+    empty = np.sort(logits[logits.max(1) < 0], 1)
+    if is_named and (logits.shape[1] == 1 or np.median(empty[:, -1]) < -2):
+        return True
+    if logits.shape[1] == 1:
+        return False
+    return bool(np.median((empty[:, -1] - empty[:, -2]) / -empty[:, -1]) < _NEAR_TIE)
+
+
+def _by_class(scored: Sequence[Scored]) -> tuple[Array, Array]:
+    """Errors and totals as [samples, classes]. A batch may lack the last classes."""
+    classes = max(batch.totals.shape[1] for batch in scored)
+
+    def joined(tables: list[Array]) -> Array:
+        return np.concatenate([np.pad(a, [(0, 0), (0, classes - a.shape[1])]) for a in tables])
+
+    return joined([batch.errors for batch in scored]), joined([batch.totals for batch in scored])
+
+
+def _recur(totals: Array, share: float) -> Array:
+    samples = np.count_nonzero(totals, axis=0)
+    often: Array = samples >= max(_FEWEST_SAMPLES, share * len(totals))
+    return often & (totals.sum(0) >= _FEWEST_PIXELS)
+
+
+def _mean_iou(errors: Array, totals: Array, usual_area: float) -> ErrorRate | None:
+    counted = (totals.sum(0) >= _SMALLEST_CLASS * usual_area) | _recur(totals, _RECURRING_SHARE)
+    return ErrorRate.of(errors[:, counted], totals[:, counted], counted=True)
+
+
+def _slice_of(volume: Array | None, depth: float) -> Array | None:
+    """A sample's first channel at that share of its depth, as an image of one channel."""
+    if volume is None or volume.ndim != 4:
+        return volume
+    voxels = volume[0] if len(volume) <= 4 else volume[..., 0]
+    return voxels[None, round(depth * len(voxels))]

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -55,7 +56,7 @@ def test_a_folder_comes_out_as_it_went_in(layout, inner):
     msgspec.json.decode(Path("v1.5.report.json").read_bytes(), type=Report)
     assert names("v1.5") == wanted
     assert report["task"]["name"] == "generation"
-    assert report["task"]["samples"] == (12 if layout == "alone" else 3)  # alone, it fits to none
+    assert report["task"]["samples"] == (12 if layout == "alone" else 4)  # alone, it fits to none
     assert report["quality"]["sqnr"] > 25 and "prompt_speed" in report
     assert not [w for w in report["warnings"] if "matches no" in w or "past_key" in w]
     assert all("kernel" in x for x in report["layers"] if x["weight"].startswith("head"))
@@ -102,7 +103,7 @@ def test_the_verdict_is_on_what_is_generated():
         == 0
         < details["word error rate against float"]
     )
-    page = Path("r.html").read_text()
+    page = re.sub("</?mark[^>]*>", "", Path("r.html").read_text())
     assert all(text(answer(PROMPTS[0], head=side)) in page for side in (HEAD, head))
 
 
