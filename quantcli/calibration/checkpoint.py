@@ -2,9 +2,10 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from quantcli import __version__
 from quantcli.calibration.observer import Observer
@@ -15,7 +16,8 @@ from quantcli.errors import InputError
 from quantcli.files import fitted_name
 
 # The clock decides only when the state is saved, and never what the result is.
-_FEWEST_SECONDS_APART, _WORK_PER_SAVE = 2.0, 50
+_FEWEST_SECONDS_APART = 2.0
+_WORK_PER_SAVE = 50
 _MEND = "Run without --resume to start again."
 
 
@@ -23,27 +25,38 @@ def checkpoint_path(output: Path) -> Path:
     return output.with_name(fitted_name(output.name, ".checkpoint"))
 
 
+class Restored(NamedTuple):
+    batches: int
+    note: str
+
+
 class Checkpoint:
     """A .qcal file whose fingerprint also tells what is observed, so that no model takes it."""
 
-    def __init__(
-        self, path: Path, observer: Observer, fingerprint: str, names: Collection[str]
-    ) -> None:
-        self._path, self._observer, self._model = path, observer, fingerprint
-        observed = ascii((__version__, sorted(names), sorted(observer.axes.items())))
+    def __init__(self, path: Path, observer: Observer, fingerprint: str, settings: object) -> None:
+        """The `ascii` of `settings` tells all else that decides the statistics, but the batches."""
+        self._path = path
+        self._observer = observer
+        self._model = fingerprint
+        observed = ascii((__version__, settings, sorted(observer.axes.items())))
         self._key = f"{fingerprint}:{hashlib.sha256(observed.encode()).hexdigest()}"
         self._due = time.monotonic() + _FEWEST_SECONDS_APART
         self._saved = 0  # batches
 
-    def restore(self, batches: Iterator[Numbered]) -> int:
-        """Give the observer its saved state, and pass over the batches in it. Say how many."""
-        saved = read_qcal(self._path)
+    def restore(self, batches: Iterator[Numbered]) -> Restored:
+        """Give the observer its saved state, and pass over the batches in it."""
+        if not self._path.exists():
+            return Restored(0, f"There is no {self._path} to resume from, so every batch was run.")
+        try:
+            saved = read_qcal(self._path)
+        except InputError:
+            return Restored(0, f"{self._path} is empty or damaged, so every batch was run.")
         if saved.fingerprint.partition(":")[0] != self._model:
             raise InputError(f"{self._path}: is the checkpoint of another model. {_MEND}")
         if saved.fingerprint != self._key:
             raise InputError(
-                f"{self._path}: was made with other settings, or by another version of quantcli. "
-                f"{_MEND}"
+                f"{self._path}: was made with other settings, or by another version of quantcli, "
+                f"of ONNX Runtime or of a --custom-ops library. {_MEND}"
             )
         for old, new in zip_longest(saved.batches, islice(batches, len(saved.batches))):
             if new is None or old != (new.number, new.digest):
@@ -53,7 +66,7 @@ class Checkpoint:
                 )
         self._observer.absorb(saved.tensors)
         self._saved = len(saved.batches)
-        return self._saved
+        return Restored(self._saved, f"Resumed after {self._saved} batch(es).")
 
     def save_if_due(self, batches: Sequence[tuple[int, str]], taken: int) -> None:
         """The observer must hold just the first `taken` of `batches`."""
@@ -61,5 +74,6 @@ class Checkpoint:
         if start >= self._due and taken > self._saved:
             state = Statistics(self._key, self._observer.snapshot(), tuple(batches[:taken]))
             write_qcal(state, self._path)
-            self._saved, end = taken, time.monotonic()
+            self._saved = taken
+            end = time.monotonic()
             self._due = end + max(_FEWEST_SECONDS_APART, _WORK_PER_SAVE * (end - start))

@@ -1,6 +1,6 @@
 """Gather every tensor's statistics, and save them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,14 +14,14 @@ from quantcli.calibration.watched import named_channel_axes, watched_tensors
 from quantcli.config import Config
 from quantcli.data.stream import Data
 from quantcli.files import PathLike, check_outputs
-from quantcli.folders import atomic_folder, check_folder
+from quantcli.folders import atomic_folder, check_folder, file_digest
 from quantcli.graph.edit import name_of
 from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.flow import around_convolutions
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
-from quantcli.graph.signature import Signature
+from quantcli.graph.signature import Signature, input_ports
 from quantcli.pipeline.gathering import add_graph, gathered_data
 from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
@@ -119,11 +119,11 @@ def _calibrate(
     names = watched_tensors(prepared, layers, every_operator=True)
     observer = Observer(named_channel_axes(layers), Signature(prepared))
     shard = Shard(config.shard)
-    checkpoint = Checkpoint(saved, observer, identity, names)
+    checkpoint = Checkpoint(saved, observer, identity, _deciding(source, names, folds=folds))
 
     batches = shard.take(progress(feeds, "Calibrating", feeds.total))
-    resumed = checkpoint.restore(batches) if config.resume and saved.exists() else 0
-    taken = resumed
+    restored = checkpoint.restore(batches) if config.resume else None
+    taken = restored.batches if restored else 0
     with closing(feed_observer(observer, prepared, names, batches, source.path, config)) as steps:
         for count in steps:
             taken += count
@@ -140,11 +140,21 @@ def _calibrate(
     report["model"] = {**model_info(source), "fingerprint": identity}
     report["data"] = data_info(feeds.stream, taken, 0, "none")
     report["data"]["shapes"] = statistics_data_info(statistics)["shapes"]  # the shard's alone
-    if resumed:
-        report["data"]["notes"].append(f"Resumed after {resumed} batch(es).")
-    elif config.resume:
-        note = f"There is no {saved} to resume from, so every batch was run."
-        report["data"]["notes"].append(note)
+    if restored:
+        report["data"]["notes"].append(restored.note)
     report["tensors"] = describe_tensors(tensors, config, feature_maps)
     report["warnings"] += shard.warnings() or unseen_warnings(layers, tensors)
     return report
+
+
+def _deciding(source: Source, names: Collection[str], *, folds: bool) -> dict[str, object]:
+    """What decides the statistics, besides the batches and the nodes and weights."""
+    runtime = OnnxRuntime(source.path)
+    return {
+        "opsets": sorted(source.model.opset_imports.items()),
+        "inputs": input_ports(source.model),  # their names and types say which are masks
+        "observed": sorted(names),
+        "folds": folds,
+        "runtime": runtime.info,
+        "libraries": [file_digest(library) for library in runtime.libraries],
+    }

@@ -11,7 +11,7 @@ from quantcli.planning.targets import target_of
 from quantcli.runtimes.ort.releases import (
     EIGHT_BIT_BLOCKS,
     FOUR_BIT_BLOCKS,
-    lower_ir_version,
+    drop_needless_demands,
     needs,
     newest_opset,
     release_text,
@@ -55,7 +55,7 @@ def settle_versions(model: ir.Model, source: Source, config: QuantizationSetting
         model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for([opset]))
     if (oldest := config.oldest_release) is None:
         return
-    lower_ir_version(model)
+    drop_needless_demands(model)
     release, what = needs(model)
     if release > oldest:
         raise InputError(

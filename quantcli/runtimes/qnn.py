@@ -15,6 +15,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantcli.errors import InputError, ScratchError, TargetError, first_line
+from quantcli.graph.edit import producer
 from quantcli.graph.load import load_model
 from quantcli.graph.operators import Trait, operator_named
 from quantcli.report_types import RuntimeInfo
@@ -44,7 +45,8 @@ class Qnn:
             return QnnSession(runtime.open_whole(model))
 
     def kernels(self, model: ir.Model | Path) -> "QnnKernels":
-        return QnnKernels(self.open(model))
+        model = load_model(model).model if isinstance(model, Path) else model
+        return QnnKernels(self.open(model), model)
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,14 @@ class QnnSession:
 
 
 class QnnKernels:
-    """A kernel is named for where it runs, as "HTP Conv" or "CPU Softmax"."""
+    """A kernel is named for where it runs, as "HTP Conv" or "CPU Softmax".
 
-    def __init__(self, session: QnnSession) -> None:
+    The HTP computes a layer whose operands are not all quantized in float16: "HTP Conv fp16".
+    """
+
+    def __init__(self, session: QnnSession, model: ir.Model) -> None:
         self.session = session
+        self._in_half = {node.name for node in model.graph if _has_float_operand(node)}
         nodes = [
             (node.name, "HTP" if part.ep_name == _PROVIDER else "CPU", node.op_type)
             for part in session.inner.runtime.get_provider_graph_assignment_info()
@@ -76,10 +82,21 @@ class QnnKernels:
             self.warnings.append(f"QNN leaves {left.total()} node(s) to the CPU: {listing}.")
 
     def of(self, node: str, weights: Iterable[str], outputs: Iterable[str]) -> str | None:
-        return self._by_name.get(node) or self._by_name.get(f"{node}/MatMulAddFusion")
+        kernel = self._by_name.get(node) or self._by_name.get(f"{node}/MatMulAddFusion")
+        if kernel and kernel.startswith("HTP") and node in self._in_half:
+            return f"{kernel} fp16"
+        return kernel
 
     def is_integer(self, kernel: str) -> bool:
-        return kernel.startswith("HTP")
+        return kernel.startswith("HTP") and not kernel.endswith(" fp16")
+
+
+def _has_float_operand(layer: ir.Node) -> bool:
+    for operand in layer.inputs[: 1 if layer.op_type == "Gather" else 2]:
+        transpose = producer(operand, "Transpose")
+        if not producer(transpose.inputs[0] if transpose else operand, "DequantizeLinear"):
+            return True
+    return False
 
 
 def _on_the_htp(options: ort.SessionOptions) -> None:

@@ -1,5 +1,6 @@
 """What a model needs of ONNX Runtime. `make test-runtimes` holds this against real releases."""
 
+import numpy as np
 import pytest
 
 import quantcli
@@ -57,3 +58,37 @@ def test_the_opset_and_the_ir_version_are_lowered():
 def test_what_a_release_cannot_run_is_refused(settings, message):
     with pytest.raises(quantcli.InputError, match=message):
         written(**settings)
+
+
+ATTENTION = """(float[1,4,96] x) => (float[1,4,32] y) {{
+    qkv = MatMul(x, w)
+    y, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2{more}>(
+        qkv, "", "", "", "", last, total)
+}}"""
+
+
+def attention(more="", **settings):
+    lengths = {"last": np.int32([3]), "total": np.int32(4)}
+    model = build(ATTENTION.format(more=more), ir_version=8, w=(96, 96), **lengths)
+    return quantized(model, effort="fast", mode="dynamic", **settings)
+
+
+def test_a_newer_attribute_counts_unless_it_is_off_and_can_go():
+    assert attention().report["runtime"]["needs"] == "1.18"
+    assert attention(", softcap=0.0").report["runtime"]["needs"] == "1.20"
+    assert attention(", softcap=0.0", oldest_runtime="1.18").report["runtime"]["needs"] == "1.18"
+    with pytest.raises(quantcli.InputError, match=r"softcap, which needs ONNX Runtime 1\.20"):
+        attention(", softcap=30.0", oldest_runtime="1.18")
+
+
+@pytest.mark.parametrize("last", ["Identity(h)", 'ai.onnx.ml.Normalizer<norm="L2">(h)'])
+def test_other_domains_versions_count_and_are_lowered(last):
+    model = build(
+        f"(float[n,16] x) => (float[n,16] y) {{ h = MatMul(x, w) y = {last} }}", w=(16, 16)
+    )
+    model.ir_version = 8
+    model.opset_import.add(domain="ai.onnx.ml", version=5)
+    assert quantized(model, effort="fast").report["runtime"]["needs"] == "1.18"
+    old = quantized(model, effort="fast", oldest_runtime="1.16")
+    assert old.report["runtime"]["needs"] == "1.16" and old.sqnr() > 25
+    assert all(x.version == 1 for x in old.model.opset_import if x.domain)

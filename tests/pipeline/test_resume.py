@@ -2,11 +2,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnxruntime
 import pytest
 
 from quantcli import InputError
 from quantcli.calibration import checkpoint
-from tests.calibration.network import BATCHES, MODEL, OTHER_MODEL, calibrate
+from tests import graphs
+from tests.calibration.network import BATCHES, MODEL, OTHER_MODEL, TEXT, WEIGHTS, calibrate
 from tests.graphs import on_integers
 
 KILLED_RUN = """
@@ -88,13 +90,31 @@ def test_another_version_does_not_resume(output, monkeypatch):
         calibrate(output, resume=True)
 
 
+def test_another_runtime_or_opset_does_not_resume(output, monkeypatch):
+    interrupt(output, 8)
+    later = graphs.saved(graphs.build(TEXT, opset=18, **WEIGHTS))
+    with pytest.raises(InputError, match="other settings"):
+        calibrate(output, resume=True, model=later)
+    with pytest.raises(InputError, match="other settings"):
+        calibrate(output, resume=True, without=["folding"])
+    monkeypatch.setattr(onnxruntime, "__version__", "later")
+    with pytest.raises(InputError, match="of ONNX Runtime"):
+        calibrate(output, resume=True)
+
+
 def test_a_checkpoint_is_read_only_with_resume(output):
     saved = interrupt(output, 8)
-    saved.write_bytes(saved.read_bytes()[:-1])
-    with pytest.raises(InputError, match=r"checkpoint: is truncated"):
-        calibrate(output, resume=True)
-    assert calibrate(output)["tensors"]["y"]["batches"] == 10
+    assert calibrate(output, BATCHES[1:])["tensors"]["y"]["batches"] == 9
     assert not saved.exists()
+
+
+@pytest.mark.parametrize("length", [0, 5, 100, -1])
+def test_a_damaged_checkpoint_starts_anew(output, length):
+    saved = interrupt(output, 8)
+    saved.write_bytes(saved.read_bytes()[:length])
+    report = calibrate(output, resume=True)
+    assert "empty or damaged" in report["data"]["notes"][0]
+    assert report["tensors"]["y"]["batches"] == 10 and not saved.exists()
 
 
 def test_with_no_checkpoint_every_batch_runs(output):

@@ -26,6 +26,8 @@ def test_an_encoder_with_fixed_shapes_runs_whole_on_the_htp():
 
 def test_an_excluded_layer_stays_on_the_htp():
     report = on_the_htp(shape={"ids": "1x4"}, exclude=["second"])
+    integer = {layer["name"]: layer.get("integer_kernel") for layer in report["layers"]}
+    assert (integer["first"], integer["second"]) == (True, False)
     assert all(kernel.startswith("HTP") for kernel in report["kernels"])
 
 

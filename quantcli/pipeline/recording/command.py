@@ -10,9 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from quantcli.data.recordings import model_folders
 from quantcli.errors import InputError, ScratchError
-from quantcli.folders import MANIFEST, atomic_folder, check_folder
+from quantcli.folders import atomic_folder, check_folder
 from quantcli.pipeline.recording import hook
 from quantcli.pipeline.recording.collect import Counts, Limits, collect, unused_name
 from quantcli.pipeline.recording.signals import SignalRelay
@@ -29,7 +28,7 @@ class Recorded(NamedTuple):
 
 def record(command: Sequence[str], output: Path, *, most: int, seed: int) -> Recorded:
     """Write `output`/<model's stem>/NNNN.npz. If no model ran, nothing is written."""
-    _check_output(output)
+    check_folder(output, holds="a recording")
     limits = Limits(seed, most, _MOST_BYTES)
     with SignalRelay() as relay, _staging(output) as recording:
         with _hook_folder(recording, limits) as hook_folder:
@@ -38,15 +37,6 @@ def record(command: Sequence[str], output: Path, *, most: int, seed: int) -> Rec
             status = program.wait()
         counts = _save(recording, output, limits)
     return Recorded(status if status >= 0 else _KILLED - status, counts)
-
-
-def _check_output(output: Path) -> None:
-    check_folder(output)
-    if (output / MANIFEST).exists() and not model_folders(output):
-        raise InputError(
-            f"{output}: holds a model that quantcli wrote, and a recording would replace it. "
-            "Choose a new or empty folder."
-        )
 
 
 @contextmanager
@@ -115,6 +105,7 @@ def _save(recording: Path, output: Path, limits: Limits) -> dict[Path, Counts]:
         recording = recording.rename(recording.with_name("finished"))
         counts = collect(recording, limits)
         if counts:
+            check_folder(output, holds="a recording")  # the program may have written there
             with atomic_folder(output) as draft:
                 shutil.copytree(recording, draft, copy_function=_link, dirs_exist_ok=True)
     except (InputError, OSError) as error:

@@ -38,9 +38,10 @@ def exact_products(options: ort.SessionOptions) -> None:
 def simulate_quantization(options: ort.SessionOptions) -> None:
     """Q and DQ round, and all else computes in float, as another runtime's model defines it."""
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    # It takes FP8's zero point for its least value, and so would drop a ReLU before the Q.
+    # These drop a clamp before a Q. One takes FP8's zero point for its least value, and the other
+    # fails on FP8.
     options.add_session_config_entry(
-        "optimization.disable_specified_optimizers", "ReluQuantRewrite"
+        "optimization.disable_specified_optimizers", "ReluQuantRewrite;ClipQuantRewrite"
     )
 
 

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import onnx_ir as ir
@@ -34,4 +33,4 @@ def build_engine(model: ir.Model | Path, label: object, shapes: Mapping[str, Seq
     if built.returncode:
         cause = first_line(Exception(built.stderr.strip() or f"status {built.returncode}"))
         raise TargetError(f"{label}: TensorRT cannot build it. It says: {cause}")
-    return f"TensorRT-RTX {version('tensorrt-rtx-cu12-libs')}"
+    return f"TensorRT-RTX {built.stdout.splitlines()[-1]}"

@@ -1,4 +1,4 @@
-"""python build.py MODEL SHAPES_AS_JSON: exit with the first error if no engine can be built."""
+"""python build.py MODEL SHAPES_AS_JSON: print TensorRT's version, or exit with the first error."""
 
 import json
 import sys
@@ -34,6 +34,7 @@ def build(path: str, shapes: dict[str, list[int]]) -> str | None:
     errors.clear()
     if builder.build_serialized_network(network, config) is None:
         return errors[0] if errors else "the build failed"
+    print(trt.__version__)  # its packages' names differ with CUDA's version
     return None
 
 
