@@ -1,13 +1,22 @@
 """List any model's weighted layers and how each is quantized, whichever tool wrote it."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
-from quantcli.graph.edit import name_of, producer
+from quantcli.graph.edit import fixed_values, name_of, producer
+from quantcli.graph.layers import is_large_table
 from quantcli.graph.operators import Trait, has, operator_named, operator_of
+from quantcli.graph.prepare.loops import hoist_loop_constants
+from quantcli.graph.walk import flood
 from quantcli.report_types import LayerInfo
 from quantcli.runtimes import Kernels
+
+# The inputs that hold weights, in the integer kernels that have more than one.
+_SEVERAL_PACKED = {"DynamicQuantizeLSTM": (1, 2), "QMoE": (2, 5, 8)}
 
 
 @dataclass(frozen=True)
@@ -52,13 +61,13 @@ def weight_count(node: ir.Node, tensor: ir.TensorProtocol) -> int:
 
 
 def describe_layers(model: ir.Model, kernels: Kernels | None) -> list[LayerInfo]:
+    """One for each weight of each node, as `quantize` counts them."""
     layers = []
-    for node in model.graph.all_nodes():
-        weight = _weight_of(node)
-        if weight is None or _decodes_a_table(node, weight):
-            continue
+    for node, weight in _weighted_nodes(_unfolded(model)):
         precision, reason = _precision(node, weight)
         data = node.inputs[1 if node.inputs[0] is weight.path[-1] else 0]
+        weight_names = map(name_of, weight.path)
+        output_names = map(name_of, node.outputs)
         layer = LayerInfo(
             name=node.name or name_of(node.outputs[0]),
             op=node.op_type,
@@ -68,20 +77,86 @@ def describe_layers(model: ir.Model, kernels: Kernels | None) -> list[LayerInfo]
             parameters=weight_count(node, weight.tensor),
             input=None if data is None else data.name,
         )
-        names = map(name_of, weight.path), map(name_of, node.outputs)
-        if kernels and (kernel := kernels.of(name_of(node), *names)):
+        if kernels and (kernel := kernels.of(name_of(node), weight_names, output_names)):
             layer["kernel"] = kernel
             layer["integer_kernel"] = kernels.is_integer(kernel)
         layers.append(layer)
     return layers
 
 
-def _decodes_a_table(node: ir.Node, weight: Weight) -> bool:
-    """A lookup of the scales or zero points of a table in blocks, or of a byte's two nibbles."""
-    if node.op_type != "Gather" or node.inputs[1] is None or _is_table_in_blocks(node):
+def _unfolded(model: ir.Model) -> ir.Model:
+    """With each call of a function apart, and no weight hidden among a loop's variables."""
+    if not model.functions and not any(has(n, Trait.CONTROL_FLOW) for n in model.graph.all_nodes()):
+        return model
+    with suppress(ValueError, RuntimeError):  # a broken graph is still worth describing
+        copy = model.clone()
+        InlinePass()(copy)
+        hoist_loop_constants(copy)
+        return copy
+    return model
+
+
+def _weighted_nodes(model: ir.Model) -> Iterator[tuple[ir.Node, Weight]]:
+    fixed = fixed_values(model)
+    for node in model.graph.all_nodes():
+        if len(node.inputs) < 2 or _makes_a_weight(node, fixed):
+            continue
+        for place in _weight_places(node):
+            value = node.inputs[place] if place < len(node.inputs) else None
+            weight = trace_weight(value)
+            if value in fixed and (weight is None or len(weight.tensor.shape) < 2):
+                weight = _computed_weight(value)
+            if weight and _is_layers_weight(node, weight):
+                yield node, weight
+
+
+def _makes_a_weight(node: ir.Node, fixed: set[ir.Value]) -> bool:
+    """As the product of an adapter's two matrices does."""
+    return all(value in fixed and not value.is_graph_output() for value in node.outputs)
+
+
+def _weight_places(node: ir.Node) -> tuple[int, ...]:
+    packed = operator_named(node.op_type).integer_weight
+    if packed is None:
+        return operator_of(node).weights
+    return _SEVERAL_PACKED.get(node.op_type, (packed,))
+
+
+def _computed_weight(value: ir.Value | None) -> Weight | None:
+    """It is named for the largest of the constants that it comes from, as in weight norm."""
+
+    def operands(result: ir.Value) -> Sequence[ir.Value | None]:
+        node = result.producer()
+        return node.inputs if node else ()
+
+    sources = sorted(flood([value], operands, lambda _: True), key=name_of)
+    weights = [
+        Weight(tensor, (source, value))
+        for source in sources
+        if value is not None and (tensor := stored_tensor(source)) is not None
+    ]
+    return max(weights, key=lambda weight: weight.tensor.size, default=None)
+
+
+def _is_layers_weight(node: ir.Node, weight: Weight) -> bool:
+    dtype = weight.tensor.dtype
+    is_numeric = dtype.is_floating_point() or (dtype.is_integer() and dtype.bitwidth <= 16)
+    if not is_numeric or len(weight.tensor.shape) < 2:
         return False
-    splits_bytes = weight.tensor.dtype == ir.DataType.UINT8 and weight.tensor.shape == (256, 2)
-    return splits_bytes or any(map(_is_table_in_blocks, node.inputs[1].consumers()))
+    return node.op_type != "Gather" or _is_embedding(node, weight)
+
+
+def _is_embedding(lookup: ir.Node, weight: Weight) -> bool:
+    """Not a lookup of settings, of a byte's two nibbles, or of another table's scales."""
+    if _is_table_in_blocks(lookup):
+        return True
+    indices = lookup.inputs[1]
+    if indices is None or any(map(_is_table_in_blocks, indices.consumers())):
+        return False
+    shape = weight.tensor.shape.numpy()
+    rows = shape[1] if weight.passes("Transpose") else shape[0]
+    picks_rows = lookup.attributes.get_int("axis", 0) == 0
+    return picks_rows and rows > 0 and is_large_table(rows, weight.tensor.size // rows)
 
 
 def _is_table_in_blocks(node: ir.Node) -> bool:
@@ -100,17 +175,6 @@ def _is_scaled_by_row(node: ir.Node) -> bool:
     division = producer(rounding.inputs[0], "Div") if rounding else None
     products = (reader for reader in node.outputs[0].consumers() if reader.op_type == "Mul")
     return division is not None and any(division.inputs[1] in mul.inputs for mul in products)
-
-
-def _weight_of(node: ir.Node) -> Weight | None:
-    packed = operator_named(node.op_type).integer_weight
-    for place in operator_of(node).weights if packed is None else [packed]:
-        weight = trace_weight(node.inputs[place]) if place < len(node.inputs) else None
-        if weight and len(weight.tensor.shape) >= 2 and len(node.inputs) >= 2:
-            dtype = weight.tensor.dtype
-            if dtype.is_floating_point() or (dtype.is_integer() and dtype.bitwidth <= 16):
-                return weight
-    return None
 
 
 def _precision(node: ir.Node, weight: Weight) -> tuple[str, str]:

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from quantcli.graph.edit import producer
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.graph.protos import from_proto, to_proto
 
@@ -233,6 +234,10 @@ def _scalar(value: ir.Value | None) -> int | None:
 
 
 def _dimension(value: ir.Value | None, axis: int) -> Size | None:
+    transpose = producer(value, "Transpose")
+    matrix = _constant(transpose.inputs[0]) if transpose else None
+    if transpose and matrix is not None and len(matrix.shape) == 2 and -2 <= axis < 2:
+        return _size(matrix.shape[transpose.attributes.get_ints("perm", (1, 0))[axis]])
     tensor = _constant(value)
     shape = tensor.shape if tensor is not None else value.shape if value is not None else None
     return _size(shape[axis]) if shape is not None and -len(shape) <= axis < len(shape) else None

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from quantcli.arrays import Array
-from quantcli.graph.operators import op_name
+from quantcli.graph.operators import Trait, has, op_name
 from quantcli.graph.storage import stored
 
 Step: TypeAlias = Callable[..., ir.Value]
@@ -88,6 +88,16 @@ def all_values(model: ir.Model) -> Iterable[ir.Value]:
         yield from graph.initializers.values()
         for node in graph:
             yield from (value for value in node.outputs if value.name)
+
+
+def fixed_values(model: ir.Model) -> set[ir.Value]:
+    """Constants, and all that is computed from constants alone. The graph must be sorted."""
+    fixed = {value for graph in model.graphs() for value in graph.initializers.values()}
+    for node in model.graph.all_nodes():
+        varies = has(node, Trait.RANDOM | Trait.CONTROL_FLOW)
+        if not varies and all(value is None or value in fixed for value in node.inputs):
+            fixed.update(node.outputs)
+    return fixed
 
 
 def remove_unused(model: ir.Model) -> None:

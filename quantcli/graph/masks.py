@@ -3,11 +3,12 @@
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
 from quantcli.graph.edit import is_constant, name_of
+from quantcli.graph.layers import find_layers
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.graph.walk import flood
 
@@ -24,8 +25,71 @@ _PASS_A_MASK = ("Add", "Concat", "Div", "Max", "Min", "Mul", "Sub", "Trilu", "Wh
 _Pair: TypeAlias = tuple[float, ...]  # a tensor's value where the mask is 0, and where it is 1
 
 
+_LEARNED = "quantcli.padding_value"
+
+
+class _Trace(NamedTuple):
+    """What a graph does with a mask."""
+
+    blocked: set[int]  # its values that block attention
+    zeroed: set[int]  # and those that multiply by 0
+
+
 def padding_value(mask: ir.Value) -> int | None:
-    """The value that blocks attention, or else the one that multiplies by 0; None if unclear."""
+    """As `set_padding_value` was told, or else the one that blocks attention or multiplies by 0."""
+    if _LEARNED in mask.meta:
+        return mask.meta[_LEARNED]
+    trace = _trace(mask)
+    return _only(trace.blocked or trace.zeroed)
+
+
+def blocking_value(mask: ir.Value) -> int | None:
+    return _only(_trace(mask).blocked)
+
+
+def set_padding_value(mask: ir.Value, value: int) -> None:
+    mask.meta[_LEARNED] = value
+
+
+def copy_padding_values(source: ir.Model, copy: ir.Model) -> None:
+    learned = {mask.name: mask.meta.get(_LEARNED) for mask in source.graph.inputs}
+    for mask in copy.graph.inputs:
+        if (value := learned.get(mask.name)) is not None:
+            set_padding_value(mask, value)
+
+
+def discarded_at_padding(model: ir.Model) -> set[ir.Value]:
+    """Tensors that reach the outputs only through a Where that a mask decides.
+
+    Their padded positions may hold anything, and models do leave NaN there, as from 0 / 0.
+    """
+    readers = _readers(model)
+    results = [value for layer in find_layers(model) for value in layer.node.outputs]
+    # Whatever form a mask takes, it comes from the inputs and from no layer.
+    masks = _downstream(model.graph.inputs, readers) - _downstream(results, readers)
+
+    def picks_tokens(node: ir.Node | None) -> bool:
+        if node is None or node.op_type != "Where" or node.inputs[0] not in masks:
+            return False
+        fills = [pair[0] for value in node.inputs[1:] if value and (pair := _uniform(value))]
+        return all(fill > _BLOCKED for fill in fills)  # or it masks attention's scores
+
+    sources: defaultdict[ir.Value, list[ir.Value | None]] = defaultdict(list)
+    for source in readers:
+        for result in readers[source]:
+            sources[result].append(source)
+    used = flood(model.graph.outputs, sources.__getitem__, lambda _: True)
+    bare = flood(model.graph.outputs, sources.__getitem__, lambda v: not picks_tokens(v.producer()))
+    picked = (value for value in used if picks_tokens(value.producer()))
+    hidden = (source for value in picked for source in sources[value])
+    return flood(hidden, sources.__getitem__, lambda value: value not in bare)
+
+
+def _only(values: set[int]) -> int | None:
+    return next(iter(values)) if len(values) == 1 else None
+
+
+def _trace(mask: ir.Value) -> _Trace:
     pairs: dict[ir.Value, _Pair] = {mask: (0.0, 1.0)}
     blocked: set[int] = set()
     zeroed: set[int] = set()
@@ -40,8 +104,7 @@ def padding_value(mask: ir.Value) -> int | None:
             elif pair and pair[0] != pair[1] and node.outputs[0] not in pairs:
                 pairs[node.outputs[0]] = pair
                 pending.append(node.outputs[0])
-    found = blocked or zeroed
-    return found.pop() if len(found) == 1 else None
+    return _Trace(blocked, zeroed)
 
 
 def _result(node: ir.Node, index: int, pairs: Mapping[ir.Value, _Pair]) -> _Pair | None:
@@ -149,7 +212,9 @@ def _readers(model: ir.Model) -> Mapping[ir.Value | None, list[ir.Value]]:
         graphs = [
             a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
         ]
-        for value in () if has(node, Trait.READS_SHAPE) else node.inputs:
+        if has(node, Trait.READS_SHAPE):
+            continue
+        for value in node.inputs:
             readers[value] += [*node.outputs, *(v for graph in graphs for v in graph.inputs)]
         for value in (value for graph in graphs for value in graph.outputs):
             readers[value] += node.outputs

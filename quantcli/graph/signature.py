@@ -42,6 +42,11 @@ _ROLES: dict[Role, str] = {  # by the names that exporters give; the first match
 _ONES_ARE_TOKENS = re.compile(r"^(.*(attention|attn|input)_?mask|mask)$", re.I)
 
 
+def ones_are_tokens(mask: str) -> bool:
+    """By its name."""
+    return bool(_ONES_ARE_TOKENS.match(mask))
+
+
 @functools.lru_cache(1024)
 def named_role(name: str) -> Role | None:
     return next((role for role, form in _ROLES.items() if re.search(form, name, re.I)), None)

@@ -1,5 +1,6 @@
 """Join operator rules, the target's profile and the user's rules into a plan."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,10 +21,12 @@ from quantcli.graph.flow import (
     pool_before,
 )
 from quantcli.graph.layers import Layer, find_layers, layers_of
+from quantcli.graph.masks import discarded_at_padding
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.numerics.affine import Range
 from quantcli.numerics.formats import (
     FLOAT32,
+    INT8_DYNAMIC,
     INT8_TOKEN,
     INT8_WEIGHTS,
     Q8_0,
@@ -155,6 +158,8 @@ class Planner:
         if choice.format is Q8_0 and in_float and not has_cache(input_ports(self.model)):
             # Rounding the input would cause most of the error, and saves little on long inputs.
             return replace(choice, rounds_input=False)
+        if choice.format is INT8_DYNAMIC and layer.input in self._discarded_at_padding:
+            return self._without_a_shared_range(choice, layer, "its padded tokens may hold NaN")
         if not choice.format.static:
             return choice
         writes = layer.convolves and self.target.quantizes_outputs
@@ -165,22 +170,26 @@ class Planner:
                 continue
             tensor = self.statistics.get(name_of(value))
             if tensor is None or not (tensor.count or tensor.non_finite):
-                return self._without_range(choice, layer, value)
+                cause = f"calibration never saw {name_of(value)!r}"
+                return self._without_a_shared_range(choice, layer, cause)
             if not tensor.count:
                 return left_alone(f"calibration never saw a finite value of {name_of(value)!r}")
             reason = f"{name_of(value)!r} holds mask values or infinities: stored in 8 bits"
             return self.moved(choice, layer, INT8_WEIGHTS, reason)
         return choice
 
-    def _without_range(self, choice: Choice, layer: Layer, unseen: ir.Value) -> Choice:
+    @functools.cached_property
+    def _discarded_at_padding(self) -> set[ir.Value]:
+        return discarded_at_padding(self.model)
+
+    def _without_a_shared_range(self, choice: Choice, layer: Layer, cause: str) -> Choice:
         """As in a branch that never ran, which must not keep a float copy of a shared weight.
 
         No data will judge the layer, so it gets the integer kernel that outliers harm least.
         """
         dynamic = INT8_TOKEN.name in self.target.formats and has_kernel(layer, INT8_TOKEN)
         format = INT8_TOKEN if dynamic else INT8_WEIGHTS
-        reason = f"calibration never saw {name_of(unseen)!r}: {format.description}"
-        return self.moved(choice, layer, format, reason)
+        return self.moved(choice, layer, format, f"{cause}: {format.description}")
 
     def _place(
         self, choices: Mapping[str, Choice], penalties: Penalties | None = None

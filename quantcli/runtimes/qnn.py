@@ -94,7 +94,9 @@ class QnnKernels:
 def _has_float_operand(layer: ir.Node) -> bool:
     for operand in layer.inputs[: 1 if layer.op_type == "Gather" else 2]:
         transpose = producer(operand, "Transpose")
-        if not producer(transpose.inputs[0] if transpose else operand, "DequantizeLinear"):
+        source = transpose.inputs[0] if transpose else operand
+        maker = source.producer() if source else None
+        if maker is None or maker.op_type != "DequantizeLinear":  # in either domain
             return True
     return False
 

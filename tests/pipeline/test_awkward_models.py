@@ -109,7 +109,6 @@ def test_an_excluded_float16_layer_stays_float16(effort):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("float64", "float64"),
         ("float16 in a branch and a sequence", "float16"),
         ("a weight with infinities", "NaN or infinity"),
         ("a product that decides a shape", "decides a shape"),

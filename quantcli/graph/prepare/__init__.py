@@ -9,10 +9,13 @@ from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
 from quantcli.errors import InputError, first_line
 from quantcli.graph.edit import remove_unused
 from quantcli.graph.load import Source
+from quantcli.graph.masks import copy_padding_values
 from quantcli.graph.prepare.constants import Evaluate, fold_constants
 from quantcli.graph.prepare.defaults import settle_defaults
+from quantcli.graph.prepare.double import narrow_doubles
 from quantcli.graph.prepare.gemm import simplify_gemms
 from quantcli.graph.prepare.half import widen_half
+from quantcli.graph.prepare.loops import hoist_loop_constants
 from quantcli.graph.prepare.names import name_everything
 from quantcli.graph.prepare.opset import check_attributes, opset_of, raise_opset, set_opset
 from quantcli.graph.prepare.padding import fold_pads
@@ -56,6 +59,7 @@ def normalize(source: Source, opsets: Opsets | None = None) -> ir.Model:
         model = set_opset(model, source.path, version, opsets.why)
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     name_everything(model)
+    copy_padding_values(source.model, model)
     infer_shapes(model)
     return model
 
@@ -65,12 +69,14 @@ def prepare(
 ) -> ir.Model:
     """The graph that gets quantized. Without `fold`, every weight keeps its source values."""
     model = normalize(source, opsets)
+    hoist_loop_constants(model)
     widen_half(model)
     remove_identities(model)
     spell_out_axes(model)
     fold_constants(model, evaluate)
     flatten_stacks(model)
     infer_shapes(model)
+    narrow_doubles(model)
     fold_pads(model)
     simplify_gemms(model)
     tie_copies(model)

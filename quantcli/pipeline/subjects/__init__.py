@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from quantcli.config import Config
+from quantcli.data.polarity import learn_padding
 from quantcli.errors import InputError
 from quantcli.files import PathLike
 from quantcli.pipeline.shapes import with_shapes_of
@@ -28,7 +29,7 @@ _NO_DATA = DataPaths()
 
 def open_subjects(model: PathLike, config: Config, data: DataPaths = _NO_DATA) -> list[Subject]:
     """Several only for a folder whose graphs are not run together."""
-    return [with_state(subject, data) for subject in _found(Path(model), config, data)]
+    return [_studied(subject, data) for subject in _found(Path(model), config, data)]
 
 
 def open_alike(models: Sequence[PathLike], config: Config, data: DataPaths) -> list[list[Subject]]:
@@ -40,7 +41,14 @@ def open_alike(models: Sequence[PathLike], config: Config, data: DataPaths) -> l
     for other in others:
         _require_alike(first, other)
         first = [_with_shapes_of(ours, theirs) for ours, theirs in zip(first, other, strict=True)]
-    return [[with_state(subject, data) for subject in first], *others]
+    return [[_studied(subject, data) for subject in first], *others]
+
+
+def _studied(subject: Subject, data: DataPaths) -> Subject:
+    """With what only running its graphs shows: their masks' meaning, and their state."""
+    for graph in subject.graphs:
+        learn_padding(graph.model)
+    return with_state(subject, data)
 
 
 def _found(root: Path, config: Config, data: DataPaths) -> list[Subject]:

@@ -94,7 +94,7 @@ CASES = {
         u=HALF["u"], b=HALF["b"],
     ),
     "float64": Case(
-        0, "(double[n,16] x) => (double[n,8] y) { y = MatMul(x, w) }", w=np.float64(weight(16, 8))
+        1, "(double[n,16] x) => (double[n,8] y) { y = MatMul(x, w) }", w=np.float64(weight(16, 8))
     ),
     "local functions": Case(
         2,
