@@ -36,3 +36,15 @@ def test_noisy_probes_give_better_shares_than_if_they_were_trusted():
         errors.append([np.var(np.log(np.divide(losses, true))) for losses in found])
     wary, trusting = np.mean(errors, 0)
     assert wary < trusting
+
+
+def test_the_gains_are_the_most_probable_ones():
+    """Two probes differ by 7 in their logarithms, with a variance of 2 x (1.5 + 1.5 + 0.5)."""
+    measured = {("a",): np.exp(7), ("c",): 1}
+    found = attribute(dict.fromkeys("abcd", 1.0), ["ab", "cd"], measured, 0.5)
+    assert np.log(list(found.values())) == pytest.approx([6.5, 5, 0.5, 2], abs=1e-3)
+
+
+def test_with_no_probe_or_no_loss_the_shares_stay_finite():
+    assert attribute({"a": 3.0}, [], {}, 1) == {"a": 3.0}
+    assert attribute({"a": 0.0, "b": 0.0}, [], {("a",): 0, ("b",): 1}, 1e-3)["a"] < 1e-20
