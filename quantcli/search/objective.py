@@ -22,6 +22,7 @@ SIZE_WEIGHT = 2.0
 LAYER_WEIGHT = 0.001
 _SHORTFALL_WEIGHT = 2.0  # short of a good verdict, accuracy is what the user lacks most
 _GATE_SHORTFALL_WEIGHT = 1000.0  # a gate that is missed is reported with the best figure reached
+_MET, _MISSED, _BEYOND_ALLOWANCE, _BROKEN = range(4)  # the tiers of models, the best first
 _TIER = 1e6  # more than any two values differ by, so that a constraint always comes first
 _ROUNDING = 1e-9  # of a sum over the table, relative to the start
 
@@ -47,7 +48,7 @@ class Objective:
     broken_loss: float = math.inf  # the greatest of a model that is not broken
     is_gate: bool = False  # the goal is the user's, and is met at any price
     gates: Limits = Limits()  # the user's: nothing may pass them
-    allowance: Limits = Limits()  # what a default goal is worth in any case
+    allowance: Limits = Limits()  # what a default run may pass only to mend a broken model
     upgrades: Limits = Limits()  # within these, less loss than the goal needs still counts
     # Pairs of a loss in the table and the loss that a trial showed for it.
     corrections: Sequence[tuple[float, float]] = ()
@@ -60,11 +61,9 @@ class Objective:
 
     def rank_as(self, totals: Totals, *, is_met: Array | bool, is_broken: Array | bool) -> Array:
         """For a model of which a trial has shown these two."""
-        is_allowed = self.allowance.hold(totals)
-        # A default goal that is missed within the allowance competes with one met beyond it.
-        if_missed = np.where(is_allowed & (not self.is_gate), 1, 2)
-        if_missed = np.where(is_broken, 3, if_missed)
-        tier = np.where(is_met, np.where(is_allowed, 0, 1), if_missed)
+        is_allowed = self.allowance.hold(totals) | self.is_gate
+        tier = np.where(is_allowed, np.where(is_met, _MET, _MISSED), _BEYOND_ALLOWANCE)
+        tier = np.where(np.logical_and(is_broken, np.logical_not(is_met)), _BROKEN, tier)
         rank = tier * _TIER + self._value(totals)
         return np.where(self.gates.hold(totals), rank, np.inf)
 

@@ -59,16 +59,16 @@ def test_without_upgrades_only_what_the_goal_needs_is_taken():
     assert chosen(table, upgrades=Limits(times=[101.5])) == (1, 0)
 
 
-def test_the_goal_is_bought_at_any_price_within_the_allowance_and_beyond_it_on_its_merits():
+def test_the_goal_is_bought_at_any_price_within_the_allowance_and_only_a_gate_beyond_it():
     dear = table_of([(0.2, 0, 50)])
     assert chosen(dear, 0.85, allowance=Limits(times=[150])) == (1,)
     assert chosen(dear, 0.85, allowance=Limits(times=[149])) == (0,)
     assert chosen(dear, 0.85, allowance=Limits(times=[149]), is_gate=True) == (1,)
     bargain = table_of([(0.9, 0, 50)])
-    assert chosen(bargain, 0.2, allowance=Limits(times=[149])) == (1,)
+    assert chosen(bargain, 0.2, allowance=Limits(times=[149])) == (0,)
 
 
-def test_only_the_goal_or_a_broken_model_may_pass_the_allowance():
+def test_only_a_gate_or_a_broken_model_may_pass_the_allowance():
     table = table_of([(0.5, 60, 0)], [(0.4, 60, 0)])
     allowance = Limits(bytes=1100)
     assert chosen(table, allowance=allowance) == (1, 0)
