@@ -104,6 +104,8 @@ class Costs:
             is_thin = layer.input_channels <= _THIN_STEM_CHANNELS
             taps = products / (layer.outputs * layer.input_channels)
             cost += taps * (prices.thin_stem_tap if is_thin else prices.stem_tap)
+        elif not layer.depthwise:
+            cost += products / layer.outputs * layer.groups * prices.gather_patch
         return cost
 
     def _matrix_product(self, layer: Layer, format: Format) -> float:

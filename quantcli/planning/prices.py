@@ -23,6 +23,7 @@ class Prices:
     # A convolution's other work.
     stem_tap: float  # on integers: fetching a pixel of 3 or 4 channels, for one tap
     thin_stem_tap: float  # of 1 or 2 channels
+    gather_patch: float  # on integers: a value of each patch, which few output channels then share
     requantize: float  # on integers: a value written
     float_traffic: float  # in float: a value read or written
     scatter: float  # each sum that a ConvTranspose in float adds into its output

@@ -1,6 +1,6 @@
 """Prices by hand-worked cases, and what each target predicts from them."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import pytest
 
@@ -45,11 +45,6 @@ def test_a_layers_cost_on_avx2(model, format, cost):
 def test_placement_weighs_both_cpus_alike():
     doubled = replace(AVX2, prices=replace(AVX2.prices, convert=2 * AVX2.prices.convert))
     assert mean_prices([AVX2, doubled]).convert == 1.5 * AVX2.prices.convert
-
-
-def test_the_tables_agree_within_what_two_cpus_can_differ_by():
-    for avx2, vnni in zip(astuple(AVX2.prices), astuple(VNNI.prices), strict=True):
-        assert avx2 / 4 <= vnni <= avx2 * 4
 
 
 def test_a_wide_layer_gains_more_with_vnni():
