@@ -7,7 +7,7 @@ import pytest
 from quantcli.numerics.formats import FORMATS
 from quantcli.planning.costs import Costs
 from quantcli.planning.prices import mean_prices
-from quantcli.planning.targets.ort_prices import AVX2, VNNI
+from quantcli.planning.targets.ort_prices import AVX2
 from quantcli.planning.timing import Timing
 from tests.graphs import batches, build, quantized
 from tests.search.test_measure import recipe_of

@@ -13,6 +13,7 @@ from quantcli.search.objective import NO_UPGRADES, Limits, Objective
 from quantcli.search.table import Table, Totals
 from tests.search.tables import random_table, table_of
 
+# From default runs on MiniLM, YOLOv8n and Basic Pitch, with the layers numbered.
 SAVED = sorted((Path(__file__).parent / "saved").glob("*.json"))
 
 
