@@ -155,8 +155,11 @@ def test_on_a_real_table_every_gate_is_kept_and_a_stricter_one_costs_more(path):
     prices = []
     for share in (0.5, 0.25, 0.1):
         objective = Objective(table.start, share * table.loss, is_gate=True, upgrades=NO_UPGRADES)
-        totals = table.totals(allocate(table, objective))
-        assert 0.7 * share < totals.loss / table.loss <= share
+        selection = allocate(table, objective)
+        totals = table.totals(selection)
+        assert totals.loss <= objective.goal_loss
+        for row, number in zip(table.rows, selection, strict=True):
+            assert not number or totals.loss - row[number].loss > objective.goal_loss  # needed
         prices.append(objective.price(Totals(totals.values - table.start.values)))
     assert prices == sorted(prices)
     gates = Limits(1.01 * table.bytes, np.multiply(table.times, 1.05))
