@@ -40,6 +40,7 @@ class DataSettings(Part):
     mean: Annotated[Sequence[float], _PerChannel] | None = None
     std: Annotated[Sequence[Amount], _PerChannel] | None = None
     pixel_range: tuple[float, float] | None = None  # black and white, before any mean and std
+    image_white: Amount | None = None  # as 16-bit and float images store it
     layout: Literal["nchw", "nhwc"] | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from typing import Any
 
-from quantcli.data.discovery import expand, named_paths
 from quantcli.data.reading import RawBatch, RawBatches, Reading
-from quantcli.data.user_code import failure, function_file, load_function
+from quantcli.data.sources import expand, named_paths
+from quantcli.data.user_code import failure, function_file, importing_neighbours, load_function
 from quantcli.errors import InputError
 
 
@@ -20,7 +20,8 @@ def read_iterable(
         numbered = islice(numbered, reading.config.limit)
     else:
         chosen = set(reading.chosen(total))
-        numbered, total = (pair for pair in numbered if pair[0] in chosen), len(chosen)
+        numbered = (pair for pair in numbered if pair[0] in chosen)
+        total = len(chosen)
     return RawBatches(
         (RawBatch(batch, [f"{name} {index + 1}"]) for index, batch in numbered), total
     )
@@ -61,6 +62,13 @@ def length(batches: object) -> int | None:
 
 def _guarded(batches: Iterable[Any], spec: str) -> Iterator[Any]:
     try:
-        yield from batches
+        with importing_neighbours(spec):
+            rest = iter(batches)
+        while True:
+            with importing_neighbours(spec):
+                following = list(islice(rest, 1))
+            if not following:
+                return
+            yield following[0]
     except (Exception, SystemExit) as error:
         raise failure(error, spec, "--loader") from error

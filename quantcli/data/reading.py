@@ -59,12 +59,13 @@ class Reading:
     config: DataSettings
     model_path: Path | None = None
     prompts: bool = False  # the samples start generation, so a chat loses its last answer
+    tries_samples: bool = False  # each is run by the float model before it is handed on
     files: list[Path] = field(default_factory=list)  # read beside the samples, as a tokenizer is
     sample_files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    guessed: bool = False  # nothing said what pixel values the model takes
+    guesses: list[str] = field(default_factory=list)  # warnings that put the pixel values in doubt
 
     @contextmanager
     def skipping_bad(self) -> Iterator[None]:
@@ -88,7 +89,8 @@ class Reading:
         return [items[index] for index in self.chosen(len(items))]
 
     def batch_size(self, port: Port, default: int) -> int:
-        fixed, asked = fixed_batch(port), self.config.batch_size
+        fixed = fixed_batch(port)
+        asked = self.config.batch_size
         if fixed and asked and fixed != asked:
             raise InputError(
                 f"--batch-size {asked}: the model's input {port.name!r} has its batch fixed at "
@@ -105,6 +107,14 @@ class Reading:
                 f"of {fixed}."
             )
         return not fixed or count >= fixed
+
+    def guess(self, warning: str) -> None:
+        self.guesses.append(warning)
+        self.warnings.append(warning)
+
+    def unheard(self) -> "Reading":
+        """For reading the same data again, without telling the user of it twice."""
+        return Reading(self.model, self.ports, self.config, self.model_path, self.prompts)
 
     @cached_property
     def companions(self) -> Companions:

@@ -127,16 +127,19 @@ def gather(
 
 def in_batches(
     samples: Iterable[tuple[dict[str, Array], str]],
-    count: int,
+    count: int | None,
     port: Port,
     reading: Reading,
     *,
     rank: int,
     same_shape: bool,
+    default_size: int = 1,
 ) -> RawBatches:
     """A port of the samples' own `rank` has no batch axis, and takes them one at a time."""
     if len(port.shape or ()) == rank:
         return RawBatches((RawBatch(arrays, [origin]) for arrays, origin in samples), count)
-    size = reading.batch_size(port, 1)
-    total = count_batches(count, size, port) if size == 1 or same_shape else None
+    size = reading.batch_size(port, default_size)
+    total = None
+    if count is not None and (size == 1 or same_shape):
+        total = count_batches(count, size, port)
     return RawBatches(gather(samples, size, port, reading), total)

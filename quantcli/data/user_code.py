@@ -1,10 +1,12 @@
 """Load a function that the user names as FILE.py:FUNCTION."""
 
+import functools
 import hashlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,8 @@ def function_file(spec: str) -> Path:
 
 def load_function(spec: str, flag: str) -> Callable[..., Any]:
     """Run the file as a module and return the function. `flag` is named in messages."""
-    path, name = function_file(spec), spec.rpartition(":")[2]
+    path = function_file(spec)
+    name = spec.rpartition(":")[2]
     if path.suffix != ".py" or not name.isidentifier():
         raise InputError(f"{flag} {spec}: expected FILE.py:FUNCTION.")
     if not path.is_file():
@@ -30,7 +33,28 @@ def load_function(spec: str, flag: str) -> Callable[..., Any]:
             f"{path}: has no function {name!r} (it has: {', '.join(found) or 'none'}). "
             f"Check the name given to {flag}."
         )
-    return function
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        with importing_neighbours(spec):
+            return function(*arguments)
+
+    return call
+
+
+@contextmanager
+def importing_neighbours(spec: str) -> Iterator[None]:
+    """While the user's code runs, and only then, it may import the files beside it."""
+    folder = str(function_file(spec).resolve().parent)
+    if folder in sys.path:
+        yield
+        return
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the code may have replaced the list
+            sys.path.remove(folder)
 
 
 def failure(error: BaseException, spec: str, flag: str) -> InputError:
@@ -51,11 +75,10 @@ def _run(path: Path, spec: str, flag: str) -> dict[str, Any]:
     module_spec = importlib.util.spec_from_file_location(name, path)
     assert module_spec is not None  # a .py file always has one
     module = sys.modules[name] = importlib.util.module_from_spec(module_spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # it may import its neighbours
     try:
-        # Compiled here, so that no __pycache__ appears beside the user's file.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        with importing_neighbours(spec):
+            # Compiled here, so that no __pycache__ appears beside the user's file.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise failure(error, spec, flag) from error
     return vars(module)

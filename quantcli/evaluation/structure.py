@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from quantcli.data.needs import port_type
 from quantcli.evaluation.layers import stored_tensor, trace_weight, weight_count
 from quantcli.graph.edit import name_of
 from quantcli.graph.operators import Trait, has
-from quantcli.graph.signature import Port, ids_port, input_ports, output_ports
+from quantcli.graph.signature import Port, input_ports, output_ports
 from quantcli.report_types import PortInfo, Structure, WeightInfo
 
 _LARGEST = 10
@@ -17,7 +18,7 @@ _LARGE_BYTES = 10**6
 _LARGE_SHARE = 0.1
 
 
-def describe_structure(model: ir.Model) -> Structure:
+def describe_structure(model: ir.Model, data_needed: list[str]) -> Structure:
     tensors = sorted(_stored(model), key=lambda pair: -pair[1].nbytes)
     by_type, by_operator = Counter[str](), Counter[str]()
     for value, tensor in tensors:
@@ -30,7 +31,7 @@ def describe_structure(model: ir.Model) -> Structure:
         metadata=dict(model.metadata_props),
         inputs=[_port_info(port) for port in inputs],
         outputs=[_port_info(port) for port in output_ports(model)],
-        data_needed=_data_needed(inputs),
+        data_needed=data_needed,
         operators=dict(Counter(node.op_type for node in _nodes(model)).most_common()),
         parameters=sum(_parameters(value, tensor) for value, tensor in tensors),
         bytes_by_type=dict(by_type.most_common()),
@@ -39,46 +40,9 @@ def describe_structure(model: ir.Model) -> Structure:
     )
 
 
-def takes_images(inputs: list[Port]) -> bool:
-    shape = inputs[0].shape if len(inputs) == 1 else None
-    return shape is not None and len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3})
-
-
-def _data_needed(inputs: list[Port]) -> list[str]:
-    if not inputs:
-        return ["None: the model has no inputs."]
-    arrays = "; ".join(f"{port.name}: {_port_type(port)} {_shape_text(port)}" for port in inputs)
-    files = ".npy or .npz files" if len(inputs) == 1 else ".npz files, with arrays by name,"
-    sentences = [f"A folder of {files} that hold {arrays}."]
-    if takes_images(inputs):
-        sentences.append(
-            "Or a folder of images, with --preprocessor preprocessor_config.json or with --mean "
-            "and --std or --pixel-range as in training."
-        )
-    if ids_port(inputs):
-        sentences.append("Or a text file, one sample a line, with --tokenizer tokenizer.json.")
-    if any(port.sequence for port in inputs):
-        sentences.append("A sequence needs --loader FILE.py:FUNCTION, which yields it as a list.")
-    if any(not isinstance(size, int) for port in inputs for size in port.shape or ()):
-        sentences.append("Dimensions that are not numbers may change from batch to batch.")
-    return sentences
-
-
-def _shape_text(port: Port) -> str:
-    if port.shape is None:
-        return "of any shape"
-    return f"[{', '.join('?' if size is None else str(size) for size in port.shape)}]"
-
-
-def _port_type(port: Port) -> str:
-    name = "unknown" if port.dtype is None else port.dtype.name.replace("object", "string")
-    name = "bfloat16" if port.is_bfloat16 else name
-    return f"sequence of {name}" if port.sequence else name
-
-
 def _port_info(port: Port) -> PortInfo:
     shape = None if port.shape is None else list(port.shape)
-    return PortInfo(name=port.name, dtype=_port_type(port), shape=shape)
+    return PortInfo(name=port.name, dtype=port_type(port), shape=shape)
 
 
 def _type_name(dtype: ir.DataType) -> str:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from quantcli.calibration.qcal import is_qcal, read_qcal
 from quantcli.config import Config
+from quantcli.data.needs import Needs, data_needed
+from quantcli.data.reading import Reading
 from quantcli.errors import InputError
 from quantcli.evaluation.layers import describe_layers
-from quantcli.evaluation.structure import describe_structure, takes_images
+from quantcli.evaluation.structure import describe_structure
 from quantcli.files import PathLike, check_outputs, is_folder
 from quantcli.graph.load import Source
-from quantcli.graph.signature import ids_port, input_ports
+from quantcli.graph.signature import input_ports
 from quantcli.pipeline.gathering import add_graph, gathered_structure
 from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
@@ -66,14 +68,14 @@ def _add_subjects(report: Report, subjects: Sequence[Subject], config: Config) -
     for subject in subjects:
         for source in subject.sources:
             name = subject.name_of(source)
-            structures[name] = describe_structure(source.model)
+            structures[name] = describe_structure(source.model, _needs(subject).sentences)
             add_graph(report, _graph_report(source, config), name)
         try:
             subject.require_runnable()
         except InputError as error:
             report["warnings"].append(str(error))
     report["structure"] = gathered_structure(structures)
-    report["advice"] = [_command_to_try(subjects[0], report["layers"])]
+    report["advice"] = [_command_to_try(subjects, report["layers"])]
 
 
 def _graph_report(source: Source, config: Config) -> Report:
@@ -93,18 +95,23 @@ def _graph_report(source: Source, config: Config) -> Report:
     return report
 
 
-def _command_to_try(subject: Subject, layers: list[LayerInfo]) -> str:
-    inputs = input_ports(subject.sources[0].model)
+def _needs(subject: Subject) -> Needs:
+    model = subject.sample_model
+    return data_needed(Reading(model, input_ports(model), subject.config, subject.sources[0].path))
+
+
+def _command_to_try(subjects: Sequence[Subject], layers: list[LayerInfo]) -> str:
+    subject = subjects[0]
     model = shlex.quote(str(subject.root))
-    data = "--data samples/"
-    if ids_port(inputs):
-        data = "--data samples.txt"
-        if not subject.is_folder:
-            data += " --tokenizer tokenizer.json"
-    elif takes_images(inputs):
-        data = "--data images/"
+    data = " ".join(_needs(subject).flags)
+    if len(subjects) > 1:  # separate graphs, which only a recording can feed
+        data = "--data feeds/"
     if any(not is_float_layer(layer) for layer in layers):
         reference = "FLOAT/" if subject.is_folder else "FLOAT.onnx"
-        return f"quantcli compare {reference} {model} {data}"
-    output = "quantized/" if subject.is_folder else f"{subject.root.stem}.int8.onnx"
-    return f"quantcli quantize {model} {data} -o {shlex.quote(output)}"
+        command = f"quantcli compare {reference} {model} {data}"
+    else:
+        output = "quantized/" if subject.is_folder else f"{subject.root.stem}.int8.onnx"
+        command = f"quantcli quantize {model} {data} -o {shlex.quote(output)}"
+    if len(subjects) > 1:
+        return f"quantcli record -o feeds/ -- python app.py && {command}"
+    return command

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from quantcli.errors import InputError
-from tests.data.builders import read, written
+from tests.data.builders import opened, read, written
 
 
 @pytest.fixture
@@ -40,3 +40,12 @@ def test_the_function_is_given_the_paths(load, tmp_path):
 def test_faults_in_the_users_code(load, code, cause):
     with pytest.raises(InputError, match=cause):
         load(code)
+
+
+def test_neighbours_can_be_imported_and_the_path_is_left_as_it_was(tmp_path):
+    written(tmp_path / "loaders_neighbour.py", "VALUE = 7")
+    code = "def f():\n    from loaders_neighbour import VALUE\n    yield {'x': [VALUE]}\n"
+    before = list(sys.path)
+    for batch in opened(None, "float[n] x", loader=f"{written(tmp_path / 'l.py', code)}:f"):
+        assert batch["x"] == 7 and sys.path == before
+    assert sys.path == before

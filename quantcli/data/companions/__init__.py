@@ -4,7 +4,7 @@ To read another file, write a struct for it and a property here that calls `read
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,9 @@ from quantcli.data.companions.genai import GenaiConfig
 from quantcli.data.companions.generation import GenerationConfig, generation_keys
 from quantcli.data.companions.model import ModelConfig, Pooling
 from quantcli.data.companions.parsing import Settings
-from quantcli.data.companions.processors import FeatureExtractor, ImageProcessor
+from quantcli.data.companions.processors import FeatureExtractor, ImageProcessor, TimmConfig
 from quantcli.data.companions.tokenizer import (
+    Padding,
     TemplateSource,
     TokenizerConfig,
     TokenizerFile,
@@ -27,6 +28,10 @@ from quantcli.errors import InputError
 
 __all__ = ["Companions", "GenerationConfig", "ModelConfig"]
 
+_TOKENIZERS = (
+    *("tokenizer.json", "source.spm", "spiece.model", "sentencepiece.bpe.model", "spm.model"),
+    *("tokenizer.model", "merges.txt", "vocab.txt"),
+)
 _IMAGE_KEYS = {"size", "crop_size", "image_mean", "do_resize", "do_rescale"}
 
 
@@ -61,6 +66,10 @@ class Companions:
         return self._typed(self._object(path), kind, path)
 
     @cached_property
+    def hints(self) -> "Companions":
+        return replace(self, as_hints=True)
+
+    @cached_property
     def model(self) -> ModelConfig:
         return self.read("config.json", ModelConfig)
 
@@ -92,18 +101,26 @@ class Companions:
 
     @cached_property
     def tokenizer_path(self) -> Path | None:
-        return self._named_or_found(self.settings.tokenizer, "tokenizer.json")
+        return self._named_or_found(self.settings.tokenizer, *_TOKENIZERS)
 
     @cached_property
     def tokenizer_file(self) -> TokenizerFile:
-        content = self._object(self.tokenizer_path)
-        return self._typed(content | {"content": content}, TokenizerFile, self.tokenizer_path)
+        path = self.tokenizer_path
+        if path is None:
+            return TokenizerFile()
+        self._note(path)
+        if path.suffix in (".txt", ".model", ".spm") or path.name == "vocab.json":
+            is_left = self.tokenizer_config.padding_side == "left"
+            return TokenizerFile(padding=Padding(direction="Left" if is_left else "Right"))
+        content = self._object(path)
+        return self._typed(content | {"content": content}, TokenizerFile, path)
 
     @cached_property
     def tokenizer_config(self) -> TokenizerConfig:
         path = self._beside_tokenizer("tokenizer_config.json")
         content = self._object(path)
-        keys = content | {"special_tokens": special_tokens(content)}
+        older = self._object(self._beside_tokenizer("special_tokens_map.json"))
+        keys = content | {"special_tokens": special_tokens(older) | special_tokens(content)}
         return self._typed(keys, TokenizerConfig, path)
 
     @cached_property
@@ -111,16 +128,23 @@ class Companions:
         if path := self._beside_tokenizer("chat_template.jinja"):
             self._note(path)
             text = parsing.text_of(path)
-        else:
+        elif text := self.tokenizer_config.default_template:
             path = self._beside_tokenizer("tokenizer_config.json")
-            text = self.tokenizer_config.default_template
+        else:  # a processor's, which holds the same key
+            path = self._beside_tokenizer("chat_template.json")
+            text = self._typed(self._object(path), TokenizerConfig, path).default_template
         return TemplateSource(path, text) if path and text else None
 
     @cached_property
-    def image_processor(self) -> tuple[Path, ImageProcessor] | None:
+    def image_processor(self) -> tuple[Path, ImageProcessor | TimmConfig] | None:
         path, keys = self._processor("image_processor")
         if path is None:
-            return None
+            path = self.find("config.json")
+            keys = self.hints._object(path)
+            if path is None or not _timm_keys(keys):
+                return None
+        if timm := _timm_keys(keys):
+            return path, parsing.typed(timm, TimmConfig, path)
         if not _IMAGE_KEYS & set(keys):
             raise InputError(
                 f"{path}: is not an image processor's settings (it has no size or image_mean). "
@@ -147,15 +171,15 @@ class Companions:
         content = self._object(path)
         return path, parsing.given(content.get(section, content))
 
-    def _named_or_found(self, named: str | None, name: str) -> Path | None:
+    def _named_or_found(self, named: str | None, *names: str) -> Path | None:
         """The file, or the folder's file, that a flag names; or else the one beside the model."""
         if named is None:
-            return self.find(name)
+            return next(filter(None, map(self.find, names)), None)
         path = Path(named).expanduser()
         if path.is_dir():
-            path /= name
+            path = Companions([path])._named_or_found(None, *names) or path / names[0]
         if not path.is_file():
-            raise InputError(f"{path}: no such file. Give the path of a {name}.")
+            raise InputError(f"{path}: no such file. Give the path of a {names[0]}.")
         return path
 
     def _beside_tokenizer(self, name: str) -> Path | None:
@@ -182,3 +206,12 @@ class Companions:
     def _note(self, path: Path) -> None:
         if path not in self.files:
             self.files.append(path)
+
+
+def _timm_keys(content: dict[str, Any]) -> dict[str, Any]:
+    """transformers calls the section data_config, and timm's early files have no section."""
+    for section in (content.get("pretrained_cfg"), content.get("data_config"), content):
+        keys = parsing.given(section)
+        if {"input_size", "mean"} <= set(keys):
+            return keys
+    return {}

@@ -1,10 +1,13 @@
 """The settings that transformers saves for an image processor or an audio feature extractor."""
 
 import re
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta
+
+_Positive: TypeAlias = Annotated[int, Meta(gt=0, le=2**20)]
+_Share: TypeAlias = Annotated[float, Meta(ge=0.01, le=100)]
 
 
 class Sides(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,8 +62,23 @@ class ImageProcessor(msgspec.Struct, frozen=True, kw_only=True):
         return re.sub("(ImageProcessor|FeatureExtractor).*", "", self.class_name)
 
 
+class TimmConfig(msgspec.Struct, frozen=True, kw_only=True):
+    """timm's `pretrained_cfg`, with its defaults."""
+
+    input_size: tuple[int, _Positive, _Positive]  # channels, height, width
+    test_input_size: tuple[int, _Positive, _Positive] | None = None
+    interpolation: Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"] = (
+        "bicubic"
+    )
+    crop_pct: _Share = 0.875
+    test_crop_pct: _Share | None = None
+    crop_mode: str = "center"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
 class FeatureExtractor(msgspec.Struct, frozen=True, kw_only=True):
-    feature_extractor_type: str
+    feature_extractor_type: str | None = None
     sampling_rate: Annotated[int, Meta(gt=0, le=384_000)] = 16_000
     do_normalize: bool | None = None
     padding_value: float = 0

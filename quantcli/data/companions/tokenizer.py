@@ -40,6 +40,11 @@ class TokenizerFile(msgspec.Struct, frozen=True, kw_only=True):
     content: dict[str, Any] = {}  # all of it, for the tokenizers library
 
 
+class AddedToken(msgspec.Struct, frozen=True):
+    content: str
+    special: bool = False
+
+
 class NamedTemplate(msgspec.Struct, frozen=True):
     name: str
     template: str
@@ -50,6 +55,18 @@ class TokenizerConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     chat_template: str | list[NamedTemplate] = ""
     special_tokens: dict[str, str] = {}  # each by its key, such as bos_token
+    source_lang: str | None = None
+
+    # For a tokenizer that has no tokenizer.json. None leaves a key to the class.
+    tokenizer_class: str | None = None
+    do_lower_case: bool | None = None
+    strip_accents: bool | None = None
+    tokenize_chinese_chars: bool = True
+    add_prefix_space: bool | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool | None = None
+    padding_side: Literal["left", "right"] = "right"
+    added_tokens_decoder: dict[int, AddedToken] = {}
 
     @property
     def default_template(self) -> str:

@@ -4,17 +4,20 @@ import math
 from dataclasses import replace
 
 from quantcli.config.data import DataSettings
+from quantcli.data.companions.processors import TimmConfig
 from quantcli.data.conform import is_float
 from quantcli.data.dimensions import IMAGE_SIDE
 from quantcli.data.pictures.hugging_face import processor_steps
 from quantcli.data.pictures.steps import Preprocessing, joined
+from quantcli.data.pictures.timm import timm_steps
 from quantcli.data.pictures.ultralytics import read_ultralytics
 from quantcli.data.reading import Reading
 from quantcli.data.synthetic import unusual_image_size
 from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 CROP_SHARE = 224 / 256
 
 
@@ -22,9 +25,9 @@ def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
     """Each source wins over the next. The result goes into the notes, and a guess is warned of."""
     config = reading.config
     channels_last, channels, height, width = _image_axes(port, config)
-    steps, source = _declared(
-        Preprocessing(channels=channels, channels_last=channels_last), reading
-    )
+    plain = Preprocessing(channels=channels, channels_last=channels_last)
+    side = config.image_size[0] if config.image_size else height
+    steps, source = _declared(plain, side, reading)
     if not source and channels == 3:
         steps = replace(steps, mean=IMAGENET_MEAN, std=IMAGENET_STD)
     takes_bytes = port.dtype is not None and not is_float(port.dtype)
@@ -43,9 +46,8 @@ def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
             "--preprocessor, or --image-size, --fit, --pixel-range, --mean and --std."
         )
     if not (source or takes_bytes or config.mean or config.std or config.pixel_range):
-        reading.guessed = True
         guess = "ImageNet's mean and std" if channels == 3 else "values from 0 to 1"
-        reading.warnings.append(
+        reading.guess(
             f"The images' preprocessing is a guess ({guess}). If the model was trained otherwise, "
             "its ranges and scores are wrong. Give --preprocessor, --pixel-range, or --mean and "
             "--std."
@@ -53,10 +55,14 @@ def choose_preprocessing(port: Port, reading: Reading) -> Preprocessing:
     return steps
 
 
-def _declared(plain: Preprocessing, reading: Reading) -> tuple[Preprocessing, str | None]:
+def _declared(
+    plain: Preprocessing, side: int | None, reading: Reading
+) -> tuple[Preprocessing, str | None]:
     """The steps that came with the model, and where they were found."""
     if found := reading.companions.image_processor:
         path, processor = found
+        if isinstance(processor, TimmConfig):
+            return timm_steps(path, processor, plain, side, reading), str(path)
         return processor_steps(path, processor, plain, reading), str(path)
     if steps := read_ultralytics(reading.model, plain):
         return steps, "the model's Ultralytics metadata"
@@ -97,11 +103,14 @@ def _with_geometry(
     if declared and not (config.fit or config.resize):
         if steps.size == size or not (asked or height or width):
             return steps
-        if steps.stretch and not steps.crop:
+        if steps.within and steps.pad:
+            return replace(steps, within=size, pad=size)
+        if steps.stretch and not (steps.crop or steps.pad):
             return replace(steps, stretch=size)
         if steps.letterbox:
             return replace(steps, letterbox=size)
-    plain = replace(steps, stretch=None, letterbox=None, short_side=None, long_side=None, crop=None)
+    plain = replace(steps, stretch=None, letterbox=None, within=None, short_side=None)
+    plain = replace(plain, long_side=None, crop=None, pad=None)
     if config.fit in ("resize", "letterbox") and config.resize:
         raise InputError(
             f"--resize sets the short side before a crop. Drop it or --fit {config.fit}."
@@ -130,7 +139,8 @@ def _with_colours(steps: Preprocessing, config: DataSettings, declared: bool) ->
                 "0:255."
             )
         # A declared mean and std belong to the declared range, so they go with it.
-        mean, std = tuple(config.mean or (0.0,)), tuple(config.std or (1.0,))
+        mean = tuple(config.mean or (0.0,))
+        std = tuple(config.std or (1.0,))
         steps = replace(steps, scale=(white - black) / 255, offset=black, mean=mean, std=std)
     elif config.mean is not None or config.std is not None:
         mean = tuple(config.mean or (steps.mean if declared else (0.0,)))

@@ -24,7 +24,8 @@ _LEAVES_PIXELS = re.compile(
 _BICUBIC = {"resample": 3}
 _FAMILIES: dict[str, dict[str, Any]] = {
     **{name: {} for name in ("ViT", "MobileNetV1", "MobileNetV2", "Segformer")},
-    **{name: {} for name in ("ConditionalDetr", "DeformableDetr", "Detr", "RTDetr")},
+    **{name: {"do_pad": True} for name in ("ConditionalDetr", "DeformableDetr", "Detr")},
+    "RTDetr": {},
     **dict.fromkeys(("Bit", "Blip", "ChineseCLIP", "CLIP", "DeiT", "DPT"), _BICUBIC),
     **dict.fromkeys(("Levit", "Pvt", "Siglip"), _BICUBIC),
     **dict.fromkeys(("Beit", "OwlViT"), _BICUBIC | {"do_center_crop": False}),
@@ -33,14 +34,21 @@ _FAMILIES: dict[str, dict[str, Any]] = {
     "MobileViT": _BICUBIC | {"do_flip_channel_order": True},
     "PoolFormer": _BICUBIC | {"crop_pct": 0.9},
 }
+# For files that name no class. Other models' processors have the model's own name.
+_BORROWED = {"resnet": "ConvNext", "regnet": "ConvNext", "swin": "ViT", "dinov2": "Bit"}
 
 
 def processor_steps(
     path: Path, processor: ImageProcessor, steps: Preprocessing, reading: Reading
 ) -> Preprocessing:
+    if not processor.class_name:
+        implied = _implied_family(reading.companions.hints.model.model_type or "")
+        processor = msgspec.structs.replace(processor, image_processor_type=implied)
     processor = _with_class_defaults(processor)
     try:
         steps = _with_colours(_with_geometry(steps, processor), processor)
+        if processor.do_pad and processor.pad_size:
+            steps = replace(steps, pad=_size(processor.pad_size))
     except ValueError as error:
         raise unusable(path, f"is not an image processor's settings ({error})") from error
     if ignored := _not_applied(processor):
@@ -48,6 +56,11 @@ def processor_steps(
             f"{path}: {', '.join(ignored)} not applied. Use --loader to match it exactly."
         )
     return steps
+
+
+def _implied_family(model_type: str) -> str:
+    own = (name for name in _FAMILIES if name.lower() == re.sub("[_-]", "", model_type))
+    return next(own, _BORROWED.get(model_type, ""))
 
 
 def _with_class_defaults(processor: ImageProcessor) -> ImageProcessor:
@@ -58,10 +71,10 @@ def _with_class_defaults(processor: ImageProcessor) -> ImageProcessor:
 
 def _not_applied(processor: ImageProcessor) -> list[str]:
     ignored = []
-    # DETR pads to a batch's largest image, and ours are all one size.
-    if processor.do_pad and not processor.family.endswith("Detr"):
+    # With no size, DETR pads to a batch's largest image, and ours are all one size.
+    if processor.do_pad and not (processor.pad_size or processor.family.endswith("Detr")):
         ignored.append("do_pad")
-    if processor.pad_size and processor.do_pad is not False:
+    if processor.pad_size and processor.do_pad is None:
         ignored.append("pad_size")
     if processor.ensure_multiple_of > 1:
         ignored.append("ensure_multiple_of")
@@ -98,6 +111,8 @@ def _with_geometry(steps: Preprocessing, processor: ImageProcessor) -> Preproces
     if processor.size is None or not processor.do_resize:
         return steps
     size = _as_sides(processor.size, processor, is_cropped=bool(steps.crop))
+    if size.max_height:
+        return replace(steps, within=(_side(size.max_height), _side(size.max_width)))
     if size.height:
         height, width = _size(size)
         if not processor.crop_pct:

@@ -41,6 +41,19 @@ def read_alone(arrays: Mapping[str, Any], origin: str, reading: Reading) -> RawB
     return RawBatches(stack.split(rows, reading), stack.count(len(rows)))
 
 
+def holds_every_input(paths: Sequence[Path], reading: Reading) -> bool:
+    """By the first file that opens."""
+    for path in paths:
+        try:
+            stored = open_arrays(path)
+        except InputError:  # reported when the file's turn comes
+            continue
+        with suppress(InputError):
+            return bool(match_names(stored, reading.ports, str(path)))
+        return False
+    return False
+
+
 def _open(path: Path, reading: Reading) -> dict[str, StoredArray]:
     stored = open_arrays(path)
     if len(reading.ports) > 1 and list(stored) == ["arr_0"]:

@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from quantcli.arrays import Array
 from quantcli.data.conform import describe_ports, is_float
+from quantcli.data.inputs import sound_fact, takes_sound
 from quantcli.data.reading import RawBatches, Reading, SampleFile
 from quantcli.data.sounds.features import Extractor, choose_extractor
 from quantcli.data.stacking import in_batches
@@ -12,41 +15,29 @@ from quantcli.errors import InputError
 from quantcli.graph.signature import Port
 
 
-def suits(ports: Sequence[Port]) -> bool:
-    return _sound_port(ports) is not None
-
-
 def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     """Every header is read first, so that a clip past the limit stops the run at once."""
-    port = _require_port(paths[0], reading)
+    port = _sound_port(paths[0], reading)
     extractor = choose_extractor(port, reading)
     usable = list(_within_limits(reading.sample(paths), extractor, reading))
     return _batches(usable, len(usable), port, extractor, reading)
 
 
 def read_files(
-    files: Iterable[SampleFile], count: int, table: Path, reading: Reading
+    files: Iterable[SampleFile], count: int | None, table: Path, reading: Reading
 ) -> RawBatches:
-    port = _require_port(table, reading)
+    port = _sound_port(table, reading)
     extractor = choose_extractor(port, reading)
     return _batches(_within_limits(files, extractor, reading), count, port, extractor, reading)
 
 
-def _sound_port(ports: Sequence[Port]) -> Port | None:
-    sounds = [port for port in ports if port.role != "mask"]
-    if len(sounds) != 1 or sounds[0].dtype is None or not is_float(sounds[0].dtype):
-        return None
-    return sounds[0] if len(sounds[0].shape or ()) <= 3 else None
-
-
-def _require_port(path: Path, reading: Reading) -> Port:
-    port = _sound_port(reading.ports)
-    if port is None:
+def _sound_port(path: Path, reading: Reading) -> Port:
+    if not takes_sound(reading.ports):
         raise InputError(
             f"{path}: is audio, but the model takes {describe_ports(reading.ports)}. Give an "
             "export's whole folder, or keep the model's real inputs with `quantcli record`."
         )
-    return port
+    return next(port for port in reading.ports if not sound_fact(port))
 
 
 def _within_limits(
@@ -54,11 +45,13 @@ def _within_limits(
 ) -> Iterator[SampleFile]:
     from quantcli.data.sounds.clips import clip_seconds  # an extra
 
-    window, cut = extractor.length and extractor.length / extractor.rate, []
+    window = extractor.length / extractor.rate if extractor.length else None
+    cut = []
     for file in files:
         with reading.skipping_bad():
             seconds = clip_seconds(file, is_cut=bool(window))
-            cut += [str(file)] if window and seconds > window else []
+            if window and seconds > window:
+                cut.append(str(file))
             yield file
     if cut:
         reading.warnings.append(
@@ -67,10 +60,18 @@ def _within_limits(
 
 
 def _batches(
-    files: Iterable[SampleFile], count: int, port: Port, extractor: Extractor, reading: Reading
+    files: Iterable[SampleFile],
+    count: int | None,
+    port: Port,
+    extractor: Extractor,
+    reading: Reading,
 ) -> RawBatches:
+    for other in reading.ports:
+        if (fact := sound_fact(other)) in ("length", "rate"):
+            reading.notes.append(f"Input {other.name!r} gets each clip's {fact}.")
     samples = _samples(files, port, extractor, reading)
-    return in_batches(samples, count, port, reading, rank=1, same_shape=bool(extractor.length))
+    same_shape = bool(extractor.length and extractor.channels)
+    return in_batches(samples, count, port, reading, rank=1, same_shape=same_shape)
 
 
 def _samples(
@@ -80,7 +81,22 @@ def _samples(
 
     for file in files:
         with reading.skipping_bad():
-            values, mask = extractor(load_clip(file, extractor.rate, extractor.length))
-            if values.ndim == 1 and len(port.shape or ()) == 3:
-                values = values[None]  # its one channel
-            yield {p.name: values if p is port else mask for p in reading.ports}, str(file)
+            wave = load_clip(file, extractor.rate, extractor.channels, extractor.length)
+            values, mask = extractor(wave)
+            if len(port.shape or ()) < 3 and extractor.mel is None:
+                values = values[0]  # the input has no axis for channels
+            sample = {p.name: _fact(p, mask, extractor) for p in reading.ports if p is not port}
+            yield {port.name: values} | sample, str(file)
+
+
+def _fact(port: Port, mask: Array, extractor: Extractor) -> Array:
+    fact = sound_fact(port)
+    if fact == "mask":
+        return mask
+    if fact == "rate":
+        value = np.array(extractor.rate)
+    elif port.dtype is not None and is_float(port.dtype):
+        value = np.array(mask.mean())  # SpeechBrain's lengths are shares of the padded length
+    else:
+        value = np.array(mask.sum())
+    return value[None] if len(port.shape or ()) == 2 else value

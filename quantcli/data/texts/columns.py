@@ -8,9 +8,12 @@ from quantcli.data.conform import listed
 from quantcli.errors import InputError
 
 TEXT_NAMES = frozenset({"text", "sentence", "content", "review", "prompt", "body", "document"})
+_KEY_NAMES = frozenset({"uid", "uuid", "guid", "key", "hash", "label", "lang", "language", "split"})
 FILE_SUFFIX = (
-    r"\.(?:np[yz]|pb|jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|jp2|avif|wav|flac|mp3|ogg)"
+    r"\.(?:np[yz]|pb|jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|jp2|avif|wav|flac|mp3|og[ga]|opus)"
 )
+LABEL_NAME = re.compile(r"(label|class|target|category|y)(e?s|id|index|idx)?|transcript(ion)?s?")
+ID_NAME = re.compile(r"(.*[\s_-])?(id|index|idx)|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 _FILE_NAME = re.compile(f".+{FILE_SUFFIX}", re.IGNORECASE)
 
 
@@ -44,19 +47,38 @@ def choose_columns(
     columns = [cells_of(body, index) for index in range(width)]
     labels = [column_label(index, names) for index in range(width)]
     if asked:
-        return [_find(file, column, names, labels) for column in asked]
+        return [find_column(file, column, names, width) for column in asked]
     worded = [i for i, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) < len(cells)]
-    prose = [i for i in worded if fmean(map(words, columns[i])) >= 2] or worded
+    prose = [i for i in worded if is_prose(columns[i])]
+    if not prose:  # single words will do, but not those that only name or class their rows
+        prose = [i for i in worded if width == 1 or not _are_keys(columns[i], names[i : i + 1])]
     named = [i for i in worded if i < len(names) and normal(names[i]) in TEXT_NAMES]
     if len(named) == 1 or len(prose) == 1:
         return named if len(named) == 1 else prose
     if not prose:
-        raise InputError(f"{file}: has no column of text. Choose one with --column.")
+        raise InputError(
+            f"{file}: has no column of text, among {listed(labels, 20)}. Choose one with --column."
+        )
     whole = "" if names else " If each line is one text, give --delimiter none."
     raise InputError(
         f"{file}: has text in more than one column: {listed(labels[i] for i in prose)}. Choose "
         f"one with --column, or give --column twice for sentence pairs.{whole}"
     )
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.strip()]
+    if 2 * sum(is_number(cell) or is_file_name(cell) for cell in filled) >= len(filled):
+        return False
+    return fmean(map(words, filled)) >= 2
+
+
+def _are_keys(cells: Sequence[str], name: Sequence[str]) -> bool:
+    if any(ID_NAME.fullmatch(n.strip()) or normal(n) in _KEY_NAMES for n in name):
+        return True
+    are_codes = 2 * sum(bool(re.search(r"\d|://", cell)) for cell in cells) > len(cells)
+    are_classes = 4 * len(set(cells)) <= len(cells)
+    return are_codes or are_classes or are_files(cells)
 
 
 def words(cell: str) -> float:
@@ -69,7 +91,8 @@ def column_label(index: int, names: Sequence[str]) -> str:
     return f"{index + 1} ({named[:40]!r})" if named else str(index + 1)
 
 
-def _find(file: object, column: str, names: Sequence[str], labels: Sequence[str]) -> int:
+def find_column(file: object, column: str, names: Sequence[str], width: int) -> int:
+    labels = [column_label(index, names) for index in range(width)]
     matches = [i for i, name in enumerate(names) if name == column]
     matches = matches or [i for i, name in enumerate(names) if normal(name) == normal(column)]
     if column.isdecimal() and 1 <= int(column) <= len(labels):

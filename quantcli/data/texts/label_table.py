@@ -9,6 +9,8 @@ from quantcli.config.data import Delimiter
 from quantcli.data.conform import listed
 from quantcli.data.texts.columns import (
     FILE_SUFFIX,
+    ID_NAME,
+    LABEL_NAME,
     TEXT_NAMES,
     are_files,
     column_label,
@@ -23,8 +25,6 @@ from quantcli.errors import InputError
 
 # As people and np.savetxt write numbers. "1,000" is not read as one with a decimal comma.
 _NUMBER = re.compile(r"[+-]?\d{1,15}(,00?|(\.\d*)?(e[+-]?\d{1,2})?)", re.IGNORECASE)
-_LABEL_NAME = re.compile(r"(label|class|target|category|y)(e?s|id|index|idx)?|transcript(ion)?s?")
-_ID_NAME = re.compile(r"(.*[\s_-])?(id|index|idx)|unnamed: \d+", re.IGNORECASE)
 _FILE_THEN_TEXT = re.compile(rf"([^,;|\t]+?{FILE_SUFFIX})\s*[\s,;|]\s*(.*)", re.IGNORECASE)
 _MOST_TITLES = 3
 
@@ -115,8 +115,8 @@ def _label_column(table: Table, columns: Sequence[Sequence[str]]) -> int:
     usable = [i for i, cells in enumerate(columns) if any(cells) and not are_files(cells)]
     if not usable:
         raise InputError(f"{table.file}: has no column of labels. Add one, as in `file,label`.")
-    named = [i for i in usable if _LABEL_NAME.fullmatch(normal(names[i]))]
-    ids = [i for i in usable if _ID_NAME.fullmatch(names[i].strip())]
+    named = [i for i in usable if LABEL_NAME.fullmatch(normal(names[i]))]
+    ids = [i for i in usable if ID_NAME.fullmatch(names[i].strip())]
     ids += [0] if _counts_rows(columns[0]) else []
     usable = named or [i for i in usable if i not in ids] or usable
     classes = [i for i in usable if 2 * sum(map(_is_whole, columns[i])) > len(columns[i])]

@@ -1,11 +1,12 @@
 """Read a text file's lines, whatever line ending it was saved with."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from quantcli.data.reading import corrupt
+from quantcli.data.reading import Reading, corrupt
+from quantcli.data.texts.messages import Message
 from quantcli.files import encoding_of, refuse_lfs_pointer
 
 MAX_LINE_CHARACTERS = 2**26
@@ -14,12 +15,16 @@ _FENCE = re.compile(r"```\w*\s*")
 
 
 class Row(NamedTuple):
-    """One sample's text, pair of texts or chat, or why it has none."""
+    """One sample's text, pair of texts, chat or tokens, or why it has none."""
 
     line: int
     texts: tuple[str, ...]
     problem: str | None = None
-    messages: Sequence[Mapping[str, Any]] = ()
+    messages: Sequence[Message] = ()
+    tools: Any = None  # with `documents`, for the chat's template
+    documents: Any = None
+    ids: Sequence[int] = ()
+    types: Sequence[int] = ()  # of those tokens
 
 
 class TextFile:
@@ -50,6 +55,16 @@ class TextFile:
                     yield "\n" if fenced and is_fence else line
         except (OSError, UnicodeError) as error:
             raise corrupt(self, f"cannot be read as {self.encoding} ({error})") from error
+
+
+def open_text(path: Path, reading: Reading) -> TextFile:
+    file = TextFile(path, reading.config.encoding)
+    if file.encoding == "cp1252" and not reading.config.encoding:
+        reading.warnings.append(
+            f"{path}: is not UTF-8, and was read as Windows-1252. If that is wrong, name its "
+            "encoding with --encoding."
+        )
+    return file
 
 
 def make_row(line: int, *texts: str) -> Row:

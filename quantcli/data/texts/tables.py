@@ -68,7 +68,6 @@ class Table:
 
     def records(self) -> Iterator[tuple[int, list[str] | None]]:
         """The line and cells of each row that is not empty; None for cells that do not parse."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         reader = csv.reader(
             (_SPACES_AFTER_QUOTE.sub("", line) for line in self.file.lines()),
             delimiter=self.delimiter,
@@ -79,7 +78,7 @@ class Table:
         while True:
             line = reader.line_num + 1
             try:
-                cells = next(reader)
+                cells = _next_record(reader)
             except StopIteration:
                 return
             except csv.Error:
@@ -98,3 +97,12 @@ class Table:
 
     def shown(self, cells: Sequence[str]) -> str:
         return repr(self.delimiter.join(cells)[:60])
+
+
+def _next_record(reader: Iterator[list[str]]) -> list[str]:
+    """csv's limit on a field is the whole process's, so it is raised only for the moment."""
+    earlier = csv.field_size_limit(MAX_LINE_CHARACTERS)
+    try:
+        return next(reader)
+    finally:
+        csv.field_size_limit(earlier)

@@ -100,6 +100,11 @@ class Subject(ABC):
 
     # What each graph is fed.
 
+    @property
+    def sample_model(self) -> ir.Model:
+        """The model that samples are read for."""
+        return self.sources[0].model
+
     def own_data(self, data: Data) -> Data | None:
         """The part of the user's data that is meant for it."""
         return data

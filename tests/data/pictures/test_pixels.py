@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from quantcli.data.pictures.pixels import load_pixels
+from quantcli.data.pictures.depth import DeepImages
+from quantcli.data.pictures.pixels import load_picture
 from quantcli.data.pictures.steps import Preprocessing
 from quantcli.errors import InputError
 from tests.data.builders import assert_read_or_named, damaged, quick, written
@@ -18,7 +19,9 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (4, 8, 3), np.uint8)
 def load(tmp_path):
     def load(image, exif=b"", **steps):
         image.save(path := tmp_path / "a.png", exif=exif)
-        return load_pixels(path, Preprocessing(**{"scale": 1, "channels_last": True} | steps))
+        return load_picture(
+            path, Preprocessing(**{"scale": 1, "channels_last": True} | steps), DeepImages()
+        ).pixels
 
     return load
 
@@ -73,4 +76,4 @@ def test_damage_is_reported(tmp_path, monkeypatch, kind, data):
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     path = written(tmp_path / "a.ppm", f"P6 {side} {side} 255\n")
     with pytest.raises(InputError, match=r"a\.ppm: is over the limit of 170,000,000 pixels"):
-        load_pixels(path, Preprocessing())
+        load_picture(path, Preprocessing(), DeepImages())

@@ -104,3 +104,42 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
     with pytest.raises(InputError, match=r"quantcli\[audio\]"):
         read(written(tmp_path / "a.wav", b""), WAVE)
+
+
+def test_a_file_that_names_no_class(tmp_path):
+    wave = chirp_through(tmp_path, {"feature_size": 1}, WAVE)["input_values"]
+    assert wave.std() == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("axes", "stored", "expected"),
+    [
+        ("n,2,t", [0.5, 0.25], [[0.5] * 20, [0.25] * 20]),
+        ("n,t,2", [0.5, 0.25], [[0.5, 0.25]] * 20),
+        ("n,2,t", [0.5], [[0.5] * 20] * 2),
+        ("n,channels,t", [0.5, 0, 0.25], [[0.5] * 20, [0] * 20, [0.25] * 20]),
+    ],
+)
+def test_channels(tmp_path, axes, stored, expected):
+    soundfile.write(tmp_path / "a.wav", np.tile(stored, (20, 1)), 16000)
+    assert read(tmp_path, f"float[{axes}] x")[0]["x"].tolist() == [expected]
+
+
+def test_the_length_and_the_rate_follow_from_the_clip(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(100), 16000)
+    (batch,) = read(tmp_path, "float[n,400] x, int64[n] x_lens, float[n] wav_lens, int64 sr")
+    assert [batch[name].tolist() for name in ("x_lens", "wav_lens", "sr")] == [[100], [0.25], 16000]
+
+
+def test_a_flac_of_unknown_length(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", CHIRP, 16000)
+    content = bytearray(path.read_bytes())
+    content[22:26] = bytes(4)
+    (batch,) = read(written(path, bytes(content)), WAVE)
+    np.testing.assert_allclose(batch["input_values"][0], CHIRP, atol=1e-4)
+
+
+def test_a_cut_off_ogg(tmp_path):
+    soundfile.write(path := tmp_path / "a.ogg", np.tile(CHIRP, 12), 16000)
+    with pytest.raises(InputError, match=r"a\.ogg: is cut short"):
+        read(written(path, path.read_bytes()[:-100]), WAVE)

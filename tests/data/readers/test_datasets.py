@@ -72,7 +72,39 @@ def test_bad_files(tmp_path):
 
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "quantcli.data.arrow", raising=False)
+    monkeypatch.delitem(sys.modules, "quantcli.data.records.arrow", raising=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InputError, match=r"quantcli\[parquet\]"):
         texts_in(written(tmp_path / "a.parquet", b""))
+
+
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_lists_of_images_and_empty_shards(tmp_path, as_lists):
+    cells = [[png(1), png(2)], [], [png(3)]]
+    if as_lists:
+        cells = [{key: [item[key] for item in cell] for key in png(0)} for cell in cells]
+    saved(tmp_path / "a.parquet", images=[])
+    saved(tmp_path / "b.parquet", images=cells)
+    assert [batch["x"].max() for batch in read(tmp_path, IMAGE)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"audio": [{"array": [0.25] * 400, "sampling_rate": 8000, "path": "gone.wav"}]},
+        {"speech": [[0.25] * 400], "sampling_rate": [8000]},
+    ],
+)
+def test_audio_as_arrays(tmp_path, columns):
+    (batch,) = read(saved(tmp_path / "a.parquet", **columns), "float[n,t] x", sample_rate=16000)
+    assert batch["x"].shape == (1, 800)
+    assert batch["x"][0, 400] == pytest.approx(0.25, abs=1e-3)
+
+
+def test_other_columns_may_hold_anything(tmp_path):
+    times = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))
+    nested = pa.ListArray.from_arrays([0, 1], pa.StructArray.from_arrays([times], ["at"]))
+    days = pa.array([2**31 - 1], pa.date32())
+    saved(tmp_path / "a.parquet", text=pa.array([], pa.string()))
+    saved(tmp_path / "b.parquet", at=times, edits=nested, until=days, text=["a b"])
+    assert texts_in(tmp_path) == ["a b"]

@@ -33,8 +33,8 @@ def test_bad_rows_are_counted_and_empty_ones_warned_of(tmp_path):
 
 
 def test_a_model_that_takes_no_text(tmp_path):
-    with pytest.raises(InputError, match="no input for token ids"):
-        read(written(tmp_path / "a.csv", "1,2\n"), "float[n,2] x")
+    with pytest.raises(InputError, match=r"cannot fill the model's input x .*0 column"):
+        read(written(tmp_path / "a.txt", "it is late\n"), "float[n,2] x")
 
 
 @pytest.mark.parametrize("suffix", ["txt", "csv", "jsonl"])

@@ -1,6 +1,8 @@
 """Running text in windows, and chats through their template."""
 
 import json
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +10,7 @@ import pytest
 
 from quantcli.config import Config
 from quantcli.data.stream import open_batches
+from quantcli.data.texts import template_worker
 from quantcli.errors import InputError
 from tests.data.builders import graph, written
 from tests.data.texts.test_tokens import TOKENIZER, WORDS
@@ -58,6 +61,8 @@ def test_chats_go_through_the_template(tmp_path, name):
     ("template", "cause"),
     [
         ("", "has no chat template"),
+        ("cats", "wrote none of the chat's messages"),
+        ("version https://git-lfs.github.com/spec/v1", "jinja: is a Git LFS pointer"),
         ("{% for", "no working chat template"),
         ("{{ raise_exception('roles must alternate') }}", r"a\.jsonl:1: .*roles must alternate"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
@@ -67,3 +72,26 @@ def test_a_template_that_fails(tmp_path, template, cause):
     written(tmp_path / "chat_template.jinja", template)
     with pytest.raises(InputError, match=cause):
         words(written(tmp_path / "a.jsonl", json.dumps(CHAT)))
+
+
+def test_a_template_gets_tools_or_none(tmp_path):
+    template = "{{ messages[0].content }} {{ 'cats' if tools is none else tools[0].name }}"
+    written(tmp_path / "chat_template.jinja", template + "{{ '' if documents is none else 1 / 0 }}")
+    rows = [{"messages": CHAT}, {"messages": CHAT, "tools": '[{"name": "sleep"}]'}]
+    path = written(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
+    assert words(path) == ["chase cats", "chase sleep"]
+
+
+def test_a_template_past_its_limits_is_not_skipped(tmp_path):
+    written(tmp_path / "chat_template.jinja", "{{ messages[0].content * 10**6 }}")
+    with pytest.raises(InputError, match=r"^\S+chat_template\.jinja: .* was stopped"):
+        words(written(tmp_path / "a.jsonl", json.dumps(CHAT)), skip_bad=True)
+
+
+def test_a_template_that_does_not_end_is_stopped():
+    program = f"import {template_worker.__name__} as w; w.MOST_SECONDS = 0.1; w.main()"
+    loops = "{% set r = range(99999) %}{% for i in r %}{% for j in r %}{% endfor %}{% endfor %}"
+    request = json.dumps({"template": loops, "variables": {"messages": []}})
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, input=request, text=True, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (1, "") and "Timeout" in done.stderr

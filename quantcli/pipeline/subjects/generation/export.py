@@ -1,6 +1,6 @@
 """An export that generates: an encoder and a decoder, or a decoder alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.companions import Companions
 from quantcli.data.reading import RawBatch, RawBatches, Reading
 from quantcli.data.stream import BatchStream, Data, open_batches
-from quantcli.data.texts.tokens import Tokenizer
+from quantcli.data.tokenizers import text_decoder
 from quantcli.data.user_code import load_function
 from quantcli.errors import InputError
 from quantcli.evaluation.error import Criteria
@@ -144,7 +144,9 @@ class GeneratingExport(Subject):
     def read(self, data: Data | None, config: Config) -> SampleSet:
         first = self.sources[0]
         config = replace(config, batch_size=1)
-        return self._requests(open_batches(data, self._reader, config, first.path, prompts=True))
+        return self._requests(
+            open_batches(data, self.sample_model, config, first.path, prompts=True)
+        )
 
     def read_to_calibrate(self, data: Data | None) -> SampleSet:
         limit = self.config.limit
@@ -157,7 +159,7 @@ class GeneratingExport(Subject):
 
     def read_builtin(self) -> SampleSet | None:
         first = self.sources[0]
-        stream = builtin_batches(self._reader, self.config, first.path, _MOST_BUILTIN_REQUESTS)
+        stream = builtin_batches(self.sample_model, self.config, first.path, _MOST_BUILTIN_REQUESTS)
         return self._requests(stream) if stream else None
 
     def feeds(self, graph: Source, samples: SampleSet) -> SampleSet:
@@ -195,7 +197,9 @@ class GeneratingExport(Subject):
     def criteria(self, first: Sequence[Batch]) -> Criteria:
         kind = Generation if self._ids else Transcription
         graphs = "an encoder and a decoder" if self.encoder else "a decoder"
-        task = kind(("logits", "tokens"), f"the folder holds {graphs}", self._text_of())
+        task = kind(
+            ("logits", "tokens"), f"the folder holds {graphs}", text_decoder(self.companions)
+        )
         metric = load_function(self.config.metric, "--metric") if self.config.metric else None
         return Criteria(task, metric)
 
@@ -250,8 +254,7 @@ class GeneratingExport(Subject):
         return Driver(encoder, Decoder(self.decoder_inputs, sessions, embed), self.decoding)
 
     @cached_property
-    def _reader(self) -> ir.Model:
-        """The model that samples are read for."""
+    def sample_model(self) -> ir.Model:
         if self.encoder:
             return self.encoder.model
         first = self.decoder_sources[0]
@@ -259,17 +262,11 @@ class GeneratingExport(Subject):
 
     @property
     def _ids(self) -> Port | None:
-        return ids_port(input_ports(self._reader))
+        return ids_port(input_ports(self.sample_model))
 
     def _requests(self, stream: BatchStream) -> SampleSet:
         requests = one_by_one(stream, self._ids, as_prompts=self.encoder is None)
         return SampleSet(stream, requests, total=None)
-
-    def _text_of(self) -> Callable[[Sequence[int]], str]:
-        """With no tokenizer, each token's number stands for a word."""
-        if self.companions.tokenizer_path:
-            return Tokenizer(self.companions).decode
-        return lambda tokens: " ".join(map(str, tokens))
 
 
 def _own_inputs(source: Source, feeds: Iterable[Batch]) -> list[Batch]:
