@@ -6,6 +6,7 @@ ends, however it ends, so a folder whose lock can be taken belongs to no live ru
 
 import os
 import platform
+import secrets
 import shutil
 import sys
 import tempfile
@@ -21,8 +22,12 @@ class TemporaryFolder:
         for folder in parent.glob(f"{prefix}*"):
             with suppress(OSError):
                 _remove_if_abandoned(folder)
-        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-        self.remove = weakref.finalize(self, _remove, self.path, _lock(self.path))
+        self.path = parent.absolute() / f"{prefix}{secrets.token_hex(6)}"
+        # Its removal is arranged before it exists, so that no Ctrl-C can fall between the two.
+        locks: list[int | None] = []
+        self.remove = weakref.finalize(self, _remove, self.path, locks)
+        self.path.mkdir(0o700)
+        locks.append(_lock(self.path))
 
 
 def _lock_file(folder: Path) -> Path:
@@ -31,10 +36,26 @@ def _lock_file(folder: Path) -> Path:
     return folder / f"{folder.name}@{platform.node()}.lock"
 
 
-def _remove(folder: Path, lock: int | None) -> None:
-    if lock is not None:
-        os.close(lock)  # first, because NFS keeps a folder that holds an open file
-    shutil.rmtree(folder, ignore_errors=True)
+def _remove(folder: Path, locks: list[int | None]) -> None:
+    try:
+        for lock in locks:
+            if lock is not None:
+                os.close(lock)  # first, because NFS keeps a folder that holds an open file
+        _remove_contents(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+    except KeyboardInterrupt:  # nothing would try again
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _remove_contents(folder: Path) -> None:
+    """All but the lock file, by which a later run finds the rest if this one is killed now."""
+    with suppress(OSError):
+        for path in set(folder.iterdir()) - {_lock_file(folder)}:
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink()
 
 
 if sys.platform == "win32":

@@ -116,9 +116,11 @@ def test_a_stop_loses_nothing_and_the_next_run_gives_the_same_bytes(server, tmp_
             assert status in (0, 2)
         else:
             number = getattr(signal, stop)
-            assert status in (0, 128 + number, -number)
+            assert status in (0, 130, 128 + number, -number)
         assert command == "record" or "Traceback" not in said
         assert_whole(project.written(), unbroken)
+        if status == 0 and stop != "full disk":  # it came too late, or while `record` was saving
+            assert results(project.written()) == unbroken
         if stop != "SIGKILL":
             assert not project.leftovers()
 
