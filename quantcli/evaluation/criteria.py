@@ -10,7 +10,8 @@ import onnx_ir as ir
 from quantcli.arrays import Batch, sample_count
 from quantcli.config.gates import TaskName
 from quantcli.data.samples import is_by_sample
-from quantcli.evaluation.damage import unread_outputs
+from quantcli.evaluation.damage import unread_channels
+from quantcli.evaluation.parts import Claim
 from quantcli.evaluation.sorted_rows import sorted_outputs, unsorted_source
 from quantcli.evaluation.tasks import recognise
 from quantcli.evaluation.tasks.evidence import Evidence
@@ -30,10 +31,11 @@ class Criteria:
     signature: Signature = field(default_factory=Signature)
     sorted_outputs: frozenset[str] = frozenset()
     other_tasks: tuple[Task, ...] = ()  # other readings of it, and those of further outputs
-    unread: frozenset[str] = frozenset()  # outputs whose task missed damage to them
+    unread: tuple[Claim, ...] = ()  # channels that a task was found not to read after all
     unsorted_sources: Mapping[str, str] = field(default_factory=dict)  # judged in outputs' places
     ids: str | None = None  # the input of tokens, to show
     vocabulary: Callable[[], Mapping[int, str]] = dict
+    judges_caches: bool = True
     divisible: bool = False  # any of a batch's samples can be run without the others
 
     @classmethod
@@ -50,9 +52,12 @@ class Criteria:
         )
         pairs = zip(evidence.batches, evidence.outputs, strict=True)
         runs = [criteria.run(batch, outputs, outputs) for batch, outputs in pairs]
-        trusted = [task for task in criteria.tasks if _covers(task)]
-        unread = [output for task in trusted for output in unread_outputs(task, runs)]
-        return replace(criteria, unread=frozenset(unread))
+        unread = []
+        for task in filter(_covers, criteria.tasks):
+            is_choice = task.counted and task.needs_same_shapes
+            joined = [Claim(k) for k in task.outputs if is_choice and evidence.is_joined(k)]
+            unread += joined or unread_channels(task, runs)
+        return replace(criteria, unread=tuple(unread))
 
     @property
     def tasks(self) -> list[Task]:
@@ -61,9 +66,9 @@ class Criteria:
 
     @property
     def covered(self) -> set[str]:
-        """The outputs that need no judging of their values."""
+        """The outputs whose values need no judging, but for any channels in `unread`."""
         read = {output for task in self.tasks if _covers(task) for output in task.outputs}
-        return (read - self.unread) | set(self.unsorted_sources)
+        return read | set(self.unsorted_sources)
 
     @property
     def tensors(self) -> set[str]:
@@ -80,6 +85,7 @@ class Criteria:
         sources = {output: unsorted_source(model, output) for output in numeric}
         return replace(
             self,
+            judges_caches=False,  # their error shows in the logits too
             task=self.task.on_scores(model),
             other_tasks=tuple(task.on_scores(model) for task in self.other_tasks),
             unsorted_sources={output: source for output, source in sources.items() if source},
@@ -96,4 +102,4 @@ def _takes_any_samples(evidence: Evidence) -> bool:
 
 
 def _covers(task: Task) -> bool:
-    return task.role == "required" and not task.may_be_quantities
+    return task.role == "required" and task.measure_of_values is None

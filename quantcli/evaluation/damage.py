@@ -31,18 +31,22 @@ DAMAGES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def unread_outputs(task: Task, runs: Sequence[Run]) -> set[str]:
-    """Those with channels that the task does not claim, or whose damage it does not see.
+def unread_channels(task: Task, runs: Sequence[Run]) -> list[Claim]:
+    """Those that the task does not claim, or whose damage it does not see.
 
     In `runs` both sides are the float model's outputs.
     """
     with np.errstate(all="ignore"):
-        unread = {name for name in task.outputs if not _is_claimed(task, name, runs[0])}
+        unread = [Claim(name) for name in task.outputs if not _is_claimed(task, name, runs[0])]
         if task.error_rate([task.score(run) for run in runs]) is None:
             return unread  # no answers to lose; if no later batch has any, nothing is verified
         for claim in task.claims:
-            if not all(_is_read(task, like, runs) for like in _like_channels(claim, runs)):
-                unread.add(claim.output)
+            unread += [
+                like for like in _like_channels(claim, runs) if not _is_read(task, like, runs)
+            ]
+    if task.counted:
+        # A distance still holds for the channels that it sees. A choice among unlike ones does not.
+        return [Claim(name) for name in dict.fromkeys(claim.output for claim in unread)]
     return unread
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from quantcli.evaluation.parts import Claim, PartScore, samples_needed
-from quantcli.evaluation.scores import Scorer, Scores
+from quantcli.evaluation.scorers import Scorer
+from quantcli.evaluation.scores import Scores
 from quantcli.evaluation.tasks.task import Task
 from quantcli.report_types import Certainty, TaskInfo, TaskPart, Verdict
 
@@ -151,8 +152,8 @@ def _readings(scores: Scores, scorers: Sequence[Scorer]) -> list[str]:
     """Where two readings of an output were both judged."""
     rivals = [s.task for s in scores.of_tasks if s in scorers and s.task.role == "possible"]
     notes = [task.basis for task in rivals if task.basis]
-    for name in sorted(scores.criteria.unread):
-        notes.append(f"the task's score missed damage to {name!r}, so its values were judged too")
+    for name in dict.fromkeys(claim.output for claim in scores.criteria.unread):
+        notes.append(f"{name!r} holds more than its task reads, so its values were judged too")
     return notes
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.evaluation.criteria import Criteria
-from quantcli.evaluation.scores import Scorer
+from quantcli.evaluation.scorers import Scorer
 from quantcli.evaluation.tasks.evidence import image_input
 from quantcli.evaluation.tasks.task import Run
 from quantcli.evaluation.views import ShownSample, View, picture, spelled

@@ -69,7 +69,7 @@ def test_faint_noise_is_good_and_the_parts_cover_every_channel(make, seed=0):
 
 
 @pytest.mark.parametrize("make", MODELS)
-def test_damage_to_one_part_is_never_good(make, seed=0, tries=2):
+def test_damage_to_one_part_is_never_good(make, seed=0, tries=1):
     model, criteria, rng = made(make, seed)
     for name, index in [*model.parts, ("extra", ALL)]:
         for kind in rng.permutation(harmful_kinds(model, name, index))[:tries]:

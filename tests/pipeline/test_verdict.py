@@ -216,3 +216,46 @@ def test_a_rewrite_that_changes_the_results_is_caught_before_quantizing(monkeypa
     monkeypatch.setattr("quantcli.graph.prepare.fold_scalings", wrong)
     with pytest.raises(InputError, match=r"changed the output 'logits' .*--without folding"):
         quantized(classifier(0, 0))
+
+
+def test_eval_data_that_also_calibrated_is_no_evidence(tmp_path):
+    model = classifier(0, 0, "y")
+    data = batches(model, 8, n=8)
+    shuffled = [{"x": batch["x"][::-1].copy()} for batch in data]
+    config = quantcli.Config(effort="fast", threads=1)
+    seen, unseen = (
+        quantcli.quantize(saved(model), data, tmp_path / "q.onnx", config, eval_data=judged)
+        for judged in (shuffled, batches(model, 8, seed=1, n=8))
+    )
+    assert (seen["verdict"], unseen["verdict"]) == ("unverified", "good")
+
+
+def test_a_head_that_is_joined_to_the_classes_is_judged_though_it_never_wins():
+    text = """(float[n,16] x) => (float[n,13] logits) {
+        a = MatMul(x, w) b = MatMul(x, v) c = Add(b, low) logits = Concat<axis=1>(a, c)
+    }"""
+    low = -3 * np.linalg.norm(weight(16, 10)[:, 0])
+    model, other = (build(text, w=(16, 10), v=weight(16, 3) * gain, low=low) for gain in (1, 0))
+    report = compared(model, other, batches(model, 4, n=32))
+    assert report["task"]["score"] > 98 and report["verdict"] == "broken"
+
+
+def test_one_big_batch_is_split_into_its_samples():
+    model = classifier(0, 0, "y")
+    report = quantized(model, batches(model, 1, n=400), effort="fast").report
+    assert (report["verdict"], report["task"]["samples"]) == ("good", 100)
+    assert "left_out" not in report["task"]
+
+
+def test_the_search_protects_a_second_head():
+    """The first head is easy. The second reads channels that a loud one leaves no steps for."""
+    text = """(float[n,32] x) => (float[n,4] logits, float[n,8] extra) {
+        [easy] logits = MatMul(x, w) loud = Mul(x, gains) [weak] extra = MatMul(loud, v)
+    }"""
+    gains = np.float32([300] + [1] * 31)
+    model = build(text, w=(32, 4), gains=gains, v=weight(32, 8) / gains[:, None])
+    settings = {"placement": "all", "without": ["equalization", "folding", "clipping"]}
+    data = batches(model, 24, n=16)
+    fast, searched = (quantized(model, data, effort=e, **settings) for e in ("fast", "balanced"))
+    assert fast.report["task"]["parts"][1]["verdict"] == "broken"
+    assert searched.report["task"]["parts"][1]["verdict"] == "good"

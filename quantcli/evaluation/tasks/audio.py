@@ -13,6 +13,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.evaluation.interval import ErrorRate
+from quantcli.evaluation.parts import Claim
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence
 from quantcli.evaluation.tasks.logits import RUINED
 from quantcli.evaluation.tasks.task import Run, Scored, Task
@@ -46,6 +47,10 @@ class Audio(Task):
             if is_wave and (_NAMES.search(name) or evidence.last(name) == "Tanh"):
                 return cls((name,), "its output is a waveform")
         return None
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        return (Claim(self.outputs[0], axis=None),)
 
     def score(self, run: Run) -> Scored:
         ours, theirs = map(_spectra, run.pair(self.outputs[0]))

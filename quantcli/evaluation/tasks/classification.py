@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from quantcli.arrays import Array
 from quantcli.evaluation.interval import ErrorRate
-from quantcli.evaluation.parts import Claim, Measure, PartScore
+from quantcli.evaluation.parts import Claim, Measure, PartScore, Role
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence
 from quantcli.evaluation.tasks.logits import (
     as_logits,
@@ -25,10 +25,11 @@ from quantcli.evaluation.tasks.logits import (
     two_classes,
 )
 from quantcli.evaluation.tasks.multi_label import PossibleLabels, look_independent
-from quantcli.evaluation.tasks.task import Run, Scored, Task
+from quantcli.evaluation.tasks.task import Run, Scored, Task, rate_of
 from quantcli.evaluation.views import View
 
 _NAMES = re.compile("logit|prob|class|label|softmax", re.IGNORECASE)
+_DECLARED = "Classification|MultipleChoice|classify"
 _TEMPERATURE = 4
 _STANDS_OUT = 1.5  # times the largest of that many normal draws, sqrt(2 ln n) deviations
 _FEWEST_TO_STAND_OUT = 50
@@ -37,6 +38,7 @@ _FEWEST_TO_STAND_OUT = 50
 _COMMON_SHARE = 0.9
 _FEWEST_RARE_ANSWERS = 10
 _RARE_ANSWERS = Measure("answers kept, of all but the commonest class", good=90, broken=60)
+_TOP_K = Measure("of the listed classes kept", good=80, broken=50)
 _LEADS = Measure("of the spread in the commonest class's lead kept", 75, 0, counted=False)
 
 
@@ -47,6 +49,7 @@ class _Answers(NamedTuple):
     wanted: Array
     found: Array
     margins: Array | None  # as logits.margins gives them; None if the model gives only its choice
+    runners_up: Scored | None = None  # of a model that lists its best classes
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Classification(Task):
     probabilities: bool = False
     per_token: bool = False
     names: Mapping[int, str] = field(default_factory=dict)
+    is_first: bool = True  # class numbers that follow another output are as a rule its ArgMax
 
     name = "classification"
     measure = "same top-1"
@@ -80,7 +84,9 @@ class Classification(Task):
             chosen = evidence.forced or bool({"ArgMax", "TopK"} & evidence.ending(name))
             top_k = evidence.last(name) == "TopK" and array.ndim == 2
             if top_k or (chosen and array.shape[1:] in ((), (1,))):
-                return cls((name,), "it gives class numbers", names=evidence.class_names)
+                return cls(
+                    (name,), "it gives class numbers", names=names, is_first=not evidence.taken
+                )
         return None
 
     @property
@@ -95,6 +101,8 @@ class Classification(Task):
             f"{self.outputs[0]!r} may hold rival classes or several labels at once, so both were "
             "judged (--task classification or multi-label settles it)"
         )
+        if evidence.describes(_DECLARED):
+            basis = ""  # so unlikely that it is worth a word only if it decides
         return [PossibleLabels(self.outputs, basis, names=self.names)]
 
     def on_scores(self, model: ir.Model) -> Self:
@@ -111,6 +119,10 @@ class Classification(Task):
         after = _choices(found)
         errors = ((before != after) & real).sum(1)
         answers = _Answers(np.nonzero(real)[0], before[real], after[real], None)
+        if wanted.dtype.kind != "f" and wanted.shape[-1] > 1:
+            is_listed = (wanted[..., None] == found[..., None, :]).any(-1)
+            lost = Scored((~is_listed).sum((1, 2)), np.full(len(wanted), wanted[0].size))
+            answers = answers._replace(runners_up=lost)
         if wanted.dtype.kind != "f":  # changed choices grow with the noise's amplitude
             return Scored(errors, real.sum(1), errors.sum() ** 2 / real.sum(), real.sum(), answers)
         ours = as_logits(wanted[real], self.probabilities)
@@ -120,8 +132,14 @@ class Classification(Task):
         return Scored(errors, real.sum(1), noise, signal, answers)
 
     def further_parts(self, scored: Sequence[Scored]) -> list[PartScore]:
+        parts = self._beyond_the_commonest(_joined(scored))
+        if scored[0].kept.runners_up is not None:
+            rate = rate_of([batch.kept.runners_up for batch in scored], counted=True)
+            parts.append(PartScore(self.claims, _TOP_K, rate, "possible"))
+        return parts
+
+    def _beyond_the_commonest(self, answers: _Answers) -> list[PartScore]:
         """If nearly every answer is one class: the others, or failing those, that class's lead."""
-        answers = _joined(scored)
         classes, counts = np.unique(answers.wanted, return_counts=True)
         if len(answers.wanted) < self.least_samples or counts.max() < _COMMON_SHARE * counts.sum():
             return []
@@ -131,7 +149,8 @@ class Classification(Task):
             rare = rare_before.astype(int) + rare_after
             errors = np.bincount(answers.sample, rare * (answers.wanted != answers.found))
             rate = ErrorRate.of(errors, np.bincount(answers.sample, rare), counted=True)
-            return [PartScore(self.claims, _RARE_ANSWERS, rate)]
+            role: Role = "required" if self.is_first else "possible"
+            return [PartScore(self.claims, _RARE_ANSWERS, rate, role)]
         before, after = answers.margins * np.where(rare_before, -1.0, 1.0)
         noise = np.bincount(answers.sample, np.square(after - before))
         rate = ErrorRate.of_energies(noise, np.bincount(answers.sample) * before.var())
@@ -196,7 +215,7 @@ def basis_for_classes(evidence: Evidence, name: str, array: Array) -> str | None
         return "it ends in one Sigmoid" if last == "Sigmoid" and array.ndim <= 2 else None
     if last == "Sigmoid" or evidence.problem_type not in (None, "single_label_classification"):
         return None  # several labels may hold at once
-    if evidence.describes("Classification|MultipleChoice|classify") and "hidden" not in name:
+    if evidence.describes(_DECLARED) and "hidden" not in name:
         return "its config or metadata says so"
     if last in ("Softmax", "LogSoftmax", "ZipMap"):
         return "it ends in a Softmax"

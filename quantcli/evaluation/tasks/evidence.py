@@ -16,7 +16,14 @@ import onnx_ir as ir
 from quantcli.arrays import Array, Batch
 from quantcli.data.companions import Companions, ModelConfig
 from quantcli.graph.operators import Trait, has, operator_of
-from quantcli.graph.signature import ids_port, input_ports, named_role, returns_cache
+from quantcli.graph.signature import (
+    Signature,
+    ids_port,
+    input_ports,
+    named_role,
+    returns_cache,
+    without_padding,
+)
 
 _Outputs: TypeAlias = Mapping[str, Any]
 _MOST_ENDING_NODES = 200
@@ -68,6 +75,17 @@ class Evidence:
         node = last_node(self.model, name)
         return node.op_type if node else ""
 
+    def is_joined(self, name: str) -> bool:
+        """Whether an output is several tensors side by side, which may be different things."""
+        for node in _last_nodes(self.model, name):
+            if node.op_type == "Concat" and len(node.inputs) > 1:
+                return node.attributes.get_int("axis", 0) != 0
+        return False
+
+    def real(self, name: str, array: Array) -> Array:
+        """An output of the first batch, without its padding."""
+        return without_padding(array, Signature(self.model).padding(self.batches[0]).real(name))
+
     def describes(self, pattern: str) -> bool:
         """Whether config.json's architecture, or the task in the metadata, matches."""
         said = [*self.config.architectures, self.model.metadata_props.get("task", "")]
@@ -116,10 +134,24 @@ def as_array(output: Any) -> Array | None:
 
 
 def last_node(model: ir.Model, output: str) -> ir.Node | None:
-    node = next(value for value in model.graph.outputs if value.name == output).producer()
-    while node and has(node, Trait.KEEPS_VALUES) and node.op_type != "Relu" and node.inputs[0]:
-        node = node.inputs[0].producer()
-    return node
+    nodes = _last_nodes(model, output)
+    return nodes[-1] if nodes and not _only_moves_values(nodes[-1]) else None
+
+
+def _last_nodes(model: ir.Model, output: str) -> list[ir.Node]:
+    """From an output back to the node that computes its values."""
+    nodes = []
+    value = next(value for value in model.graph.outputs if value.name == output)
+    while node := value.producer():
+        nodes.append(node)
+        if not _only_moves_values(node) or node.inputs[0] is None:
+            break
+        value = node.inputs[0]
+    return nodes
+
+
+def _only_moves_values(node: ir.Node) -> bool:
+    return has(node, Trait.KEEPS_VALUES) and node.op_type != "Relu"
 
 
 def ending_nodes(model: ir.Model, output: str) -> list[ir.Node]:

@@ -23,12 +23,13 @@ _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 _LIKE_THE_INPUT = 0.7  # correlation
 _WINDOW = 7
 _CROP = 64
+_VISIBLE_CHANGE = 1 / 255
 _LEAST_ERROR = 1e-10  # mean square, as a share of the range's: 100 dB
 
 # SSIM hardly sees a change of brightness or colour. These limits are 36.5 and 26 dB of PSNR.
 _PIXELS = Measure("likeness of the pixels", good=98.5, broken=95, counted=False)
 # Where the model changes its input little, so would one that did nothing score well.
-_CHANGE = Measure("of the model's change to its input kept", good=50, broken=10, counted=False)
+_CHANGE = Measure("of the model's change to its input kept", good=50, broken=0, counted=False)
 
 
 class _MeanSquares(NamedTuple):
@@ -95,10 +96,10 @@ class ImageToImage(Task):
 
     def further_parts(self, scored: Sequence[Scored]) -> list[PartScore]:
         error, change = np.concatenate([batch.kept for batch in scored], 1)
-        return [
-            PartScore(self.claims, _PIXELS, ErrorRate.of_energies(error, np.ones(len(error)))),
-            PartScore(self.claims, _CHANGE, ErrorRate.of_energies(error, change), "possible"),
-        ]
+        parts = [PartScore(self.claims, _PIXELS, ErrorRate.of_energies(error, np.ones(len(error))))]
+        if change.mean() > _VISIBLE_CHANGE**2:
+            parts.append(PartScore(self.claims, _CHANGE, ErrorRate.of_energies(error, change)))
+        return parts
 
     def details(self, scored: Sequence[Scored]) -> dict[str, float]:
         error = np.concatenate([batch.kept.error for batch in scored])

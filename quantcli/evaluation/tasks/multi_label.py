@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.evaluation.parts import Measure
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence, is_unit
 from quantcli.evaluation.tasks.logits import (
     as_log_odds,
@@ -28,6 +29,8 @@ _CLOSE_CALL = 0.25  # in log odds
 _MOST_UNDECIDED = 0.2  # the share of probabilities between 0.3 and 0.7
 _MOSTLY_OFF = 0.7  # the share of logits below 0
 _MOST_SHOWN = 12
+# Their user may have another threshold, or none.
+_PROBABILITIES = Measure("of the probabilities' spread kept", good=80, broken=50, counted=False)
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,8 @@ class MultiLabel(Task):
         return None
 
     @property
-    def may_be_quantities(self) -> bool:
-        """Its user may have another threshold, or none."""
-        return not self.declared
+    def measure_of_values(self) -> Measure | None:
+        return None if self.declared else _PROBABILITIES
 
     def score(self, run: Run) -> Scored:
         wanted, found = self._log_odds(run)
@@ -115,8 +117,8 @@ class PossibleLabels(MultiLabel):
     """The same reading of an output that may well be something else, so it asks for less."""
 
     measure = "labels kept (F1), if several may hold at once"
-    good = 90
-    broken = 50
+    good = 80
+    broken = 40
     role = "possible"
 
     @classmethod
@@ -124,7 +126,7 @@ class PossibleLabels(MultiLabel):
         """Labels may be so rare that the first batches have none."""
         for name, array in evidence.arrays():
             if _are_probabilities(evidence, name, array) and (array < 0.3).mean() > _MOSTLY_OFF:
-                return cls((name,), "", probabilities=True, declared=False)
+                return cls((name,), "", probabilities=True)
         return None
 
 

@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 
 from quantcli.evaluation.interval import ErrorRate
+from quantcli.evaluation.parts import Measure
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence
 from quantcli.evaluation.tasks.logits import RUINED
 from quantcli.evaluation.tasks.task import Run, Scored, Task
+from quantcli.evaluation.values import BESIDE_A_TASK
 from quantcli.evaluation.views import View
 
 _MOST_RIVALS = 1024  # that each sample is compared with
@@ -18,6 +20,8 @@ _MOST_RIVALS = 1024  # that each sample is compared with
 
 @dataclass(frozen=True)
 class Ranking(Task):
+    declared: bool = True  # by the user
+
     name = "ranking"
     measure = "pairs kept in order"
     good = 97
@@ -34,12 +38,12 @@ class Ranking(Task):
                 return cls((name,), FORCED)
             if evidence.ids:
                 basis = "it gives each text one score, which is judged as a rank and as a quantity"
-                return cls((name,), basis)
+                return cls((name,), basis, declared=False)
         return None
 
     @property
-    def may_be_quantities(self) -> bool:
-        return self.basis != FORCED
+    def measure_of_values(self) -> Measure | None:
+        return None if self.declared else BESIDE_A_TASK
 
     def score(self, run: Run) -> Scored:
         """Order belongs to the whole set, so here the errors only say which samples to show."""

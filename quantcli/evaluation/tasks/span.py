@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from quantcli.arrays import Array
+from quantcli.evaluation.parts import Claim
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence
 from quantcli.evaluation.tasks.logits import as_logits, chance_of_change, logit_noise, margins
 from quantcli.evaluation.tasks.tagging import tokens_of
@@ -62,6 +63,10 @@ class Span(Task):
         if len({arrays[name].shape for name in outputs}) != 1:
             return None
         return cls(tuple(outputs), basis, evidence.ids, evidence.vocabulary)
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        return tuple(Claim(output, axis=None) for output in self.outputs)
 
     def score(self, run: Run) -> Scored:
         wanted, found = self._logits(run)

@@ -59,7 +59,7 @@ class Tagging(Task):
             if not basis:
                 continue
             names = {} if evidence.taken else evidence.class_names
-            outside = _outside(names, _tags(array))
+            outside = _outside(names, _tags(evidence.real(name, array)))
             if outside is not None or evidence.forced:
                 probabilities = array.ndim == 3 and is_distribution(evidence.rows(name))
                 words = evidence.vocabulary

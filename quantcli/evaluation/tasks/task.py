@@ -99,9 +99,9 @@ class Task:
         return tuple(Claim(output) for output in self.outputs)
 
     @property
-    def may_be_quantities(self) -> bool:
-        """Whether a user may read the values themselves, so that they are judged too."""
-        return False
+    def measure_of_values(self) -> Measure | None:
+        """If a user may read the values themselves, how those are judged too."""
+        return None
 
     def other_readings(self, evidence: Evidence) -> list["Task"]:
         """Those that fit the same outputs, where nothing says which is meant."""

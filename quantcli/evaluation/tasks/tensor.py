@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from quantcli.evaluation.parts import Measure
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence
 from quantcli.evaluation.tasks.task import Task
 
@@ -27,8 +28,8 @@ class Tensor(Task):
         return cls(tuple(evidence.outputs[0]), FORCED)
 
     @property
-    def may_be_quantities(self) -> bool:
-        return True
+    def measure_of_values(self) -> Measure:
+        return self.part(None).measure
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,8 @@ class Detection(Task):
             labels = [
                 f"{name} {score:.2f}" for name, score in zip(names, boxes.scores, strict=True)
             ]
-            text = ", ".join(labels) or "no boxes"
+            words = zip(labels, *(aspect.describe(boxes) for aspect in self.aspects), strict=True)
+            text = ", ".join(map("".join, words)) or "no boxes"
             if self.image is None:
                 return View(text)
             sketch = Sketch(run.batch[self.image][sample], labels, in_pixels=in_pixels)

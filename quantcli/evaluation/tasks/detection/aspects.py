@@ -20,6 +20,7 @@ from quantcli.evaluation.tasks.evidence import Evidence, is_unit
 from quantcli.evaluation.tasks.logits import sigmoid
 from quantcli.evaluation.tasks.task import Scored, rate_of
 from quantcli.evaluation.values import BESIDE_A_TASK, ValueErrors
+from quantcli.evaluation.views import numbers
 
 _KEYPOINT_FALLOFF = 0.1  # COCO's k, which is 0.05 for eyes and 0.2 for hips
 _WAVERING = 0.1  # a keypoint whose visibility ends this near a half has not come or gone
@@ -45,12 +46,16 @@ class Aspect:
     def draw(self, sketch: Sketch, boxes: Boxes) -> None:
         pass
 
+    def describe(self, boxes: Boxes) -> list[str]:
+        """Words to follow each box's label, for what cannot be drawn."""
+        return [""] * len(boxes)
+
 
 @dataclass(frozen=True)
 class Places(Aspect):
     """Boxes match at an IoU of a half, so all could move by a quarter of their width unseen."""
 
-    measure = Measure("IoU of the matched boxes", good=85, broken=60, counted=False)
+    measure = Measure("IoU of the matched boxes", good=80, broken=50, counted=False)
     in_loss = False
 
     def score(self, wanted: Boxes, found: Boxes, image_size: Array | None) -> Scored:
@@ -64,7 +69,7 @@ class Places(Aspect):
 class RotatedPlaces(Aspect):
     """The first claim is the angle, in radians."""
 
-    measure = Measure("IoU of the rotated boxes", good=85, broken=60, counted=False)
+    measure = Measure("IoU of the rotated boxes", good=80, broken=50, counted=False)
 
     def score(self, wanted: Boxes, found: Boxes, image_size: Array | None) -> Scored:
         """The shared area is the share of a grid in one box that lies in the other."""
@@ -198,6 +203,9 @@ class OtherValues(Aspect):
             parts.append(PartScore((claim._replace(channels=channels),), self.measure, group.rate))
         return parts or [PartScore(self.claims, self.measure, None)]
 
+    def describe(self, boxes: Boxes) -> list[str]:
+        return [f" ({numbers(values)})" for values in boxes.values(self.claims[0])]
+
 
 def aspects_of(evidence: Evidence, head: Head) -> tuple[Aspect, ...]:
     aspects = [_aspect_of_extra(evidence, head, claim) for claim in head.extras]
@@ -221,7 +229,7 @@ def _aspect_of_extra(evidence: Evidence, head: Head, claim: Claim) -> Aspect:
     if declared and declared[0] * declared[1] == width and declared[1] in (2, 3):
         return Keypoints((claim,), declared[1], not is_unit(table[..., 2::3]))
     if prototypes := prototypes_for(evidence, width):
-        return InstanceMasks((claim, Claim(prototypes, axis=1)))
+        return InstanceMasks((claim, Claim(prototypes, tuple(range(width)), axis=1)))
     in_pixels = width % 3 == 0 and width >= 9 and np.median(table[..., ::3]) > 2
     if in_pixels and is_unit(table[..., 2::3]):
         return Keypoints((claim,))

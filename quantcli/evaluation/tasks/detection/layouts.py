@@ -73,6 +73,8 @@ def _finished_rows(evidence: Evidence, name: str, array: Array) -> Head | None:
         scores = rows[:, order.score]
         if not expected and not ((scores % 1).any() and rows[:, order.label].any()):
             continue  # only whole classes beside true scores speak for themselves
+        if array.ndim == 3 and array.shape[2] > array.shape[1] > 0 and not scores.any():
+            continue  # more likely two empty anchors of a head that has them last
         boxes = rows[scores > 0, order.box : order.box + 4]
         is_rt_detr = "RTDETR" in evidence.model.metadata_props.get("head", "")
         return Head(
