@@ -72,10 +72,12 @@ def local_noise(recipe: Recipe, layer: Layer) -> LocalNoise:
     def of_input(seen: Array) -> float:
         return _power(seen - rows, weight) / signal
 
-    each_batch = asymmetric((float(rows.min()), float(rows.max())))
     maps = {value: power / signal for value, power in _result_noises(layer, recipe.plan).items()}
     if affine and layer.input:
         maps[layer.input] = of_input(affine.round_trip(rows))
+    if layer.convolves:  # it has no kernel with ranges found at run time
+        return LocalNoise(choice, of_weight, maps=maps)
+    each_batch = asymmetric((float(rows.min()), float(rows.max())))
     return LocalNoise(
         choice,
         of_weight,
