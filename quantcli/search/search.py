@@ -151,7 +151,7 @@ class Search:
         finally:
             del self._steps[steps:]
             del self._undone[undone:]
-        is_kept = self._goal.is_met(fast.judgement) or _pays(careful, fast, time_left)
+        is_kept = self._is_safely_met(fast) or _pays(careful, fast, time_left)
         detail = "HardSwish and scalings between convolutions on integers"
         self._record("placement", "kept" if is_kept else "undone", detail, fast.judgement)
         return fast if is_kept else careful
@@ -162,7 +162,7 @@ class Search:
         The sampled batches may serve: they shaped the weights, but most of the loss comes from
         rounding activations.
         """
-        if self._goal.loss_factor(trial.judgement) >= _SAFELY_MET:
+        if self._is_safely_met(trial):
             return trial
         a_batch = max(Timing(trial.recipe.planner).in_float()[0], 1)
         count = min(int(work / a_batch), _MOST_JUDGED)
@@ -221,6 +221,9 @@ class Search:
         for step in again:
             self._steps.append({**step, "detail": f"again, with layers raised: {step['detail']}"})
         return trial
+
+    def _is_safely_met(self, trial: Trial) -> bool:
+        return self._goal.loss_factor(trial.judgement) >= _SAFELY_MET
 
     def _is_wanted(self, name: Algorithm) -> bool:
         if name in self._config.without:

@@ -146,11 +146,12 @@ def test_ranking_gets_more_time_short_of_the_goal_and_none_if_no_answer_changed(
     [
         (2, 1.5, 90, "kept"),
         (2, 1.55, 90, "undone"),
-        (0.1, 5, 90, "kept"),
+        (0.1, 4, 90, "kept"),
+        (0.1, 5, 90, "undone"),
         (2, 1, 101, None),
     ],
 )
-def test_a_faster_placement_is_kept_if_it_meets_the_goal_or_pays(
+def test_a_faster_placement_is_kept_if_it_safely_meets_the_goal_or_pays(
     searched, loss, growth, time, outcome
 ):
     """A tenth of the time is worth 1 / 0.9^4 = 1.52 times the loss."""
