@@ -12,8 +12,10 @@ from quantcli.graph.operators import Trait, has
 
 def expose(model: ir.Model, names: Collection[str]) -> tuple[ir.Model, dict[str, str]]:
     """A copy with more outputs, and the output that carries each name. Inputs need none."""
-    model, names = model.clone(), frozenset(names)
-    graph, lifter = model.graph, _Lifter(model, names)
+    model = model.clone()
+    names = frozenset(names)
+    graph = model.graph
+    lifter = _Lifter(model, names)
     carriers: dict[str, ir.Value] = {}
     for node in list(graph):
         if inner := inner_values(node, names):
@@ -52,7 +54,8 @@ class _Lifter:
     """
 
     def __init__(self, model: ir.Model, names: Collection[str]) -> None:
-        self._editor, self._names = Editor(model), names
+        self._editor = Editor(model)
+        self._names = names
 
     def empty(self, place: ir.Node, value: ir.Value) -> ir.Value:
         dtype = value.dtype or ir.DataType.FLOAT
@@ -90,7 +93,8 @@ class _Lifter:
         return grown, results
 
     def _through_graph(self, graph: ir.Graph, given: Mapping[str, ir.Value]) -> list[ir.Value]:
-        sequences, own = dict(given), list(graph.inputs)
+        sequences = dict(given)
+        own = list(graph.inputs)
         for node in list(graph):
             if inner := inner_values(node, self._names):
                 node, lifted = self.through_node(node, {name: given[name] for name in inner})

@@ -22,7 +22,9 @@ class Handle:
     """A registered callback."""
 
     def __init__(self, handles: list["Handle"], callback: Callback, names: Iterable[str]) -> None:
-        self.callback, self.names, self._handles = callback, frozenset(names), handles
+        self.callback = callback
+        self.names = frozenset(names)
+        self._handles = handles
         handles.append(self)
 
     def remove(self) -> None:

@@ -29,7 +29,8 @@ class Observer:
 
     def __init__(self, axes: Mapping[str, int], signature: Signature | None = None) -> None:
         self.state = State.INITIALIZED
-        self.axes, self.signature = axes, signature or Signature()
+        self.axes = axes
+        self.signature = signature or Signature()
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._frozen: dict[str, TensorStatistics] = {}
         self._number = 0
@@ -38,7 +39,8 @@ class Observer:
     def begin(self, number: int, batch: Batch) -> None:
         """Announce the batch whose tensors come next."""
         self._start_calibrating("take a batch")
-        self._number, self._padding = number, self.signature.padding(batch)
+        self._number = number
+        self._padding = self.signature.padding(batch)
 
     def __call__(self, name: str, array: Array) -> None:
         self._require("take values", State.CALIBRATING)
@@ -63,7 +65,8 @@ class Observer:
 
     def freeze(self) -> None:
         self._require("freeze", State.INITIALIZED, State.CALIBRATING)
-        self._frozen, self.state = self.snapshot(), State.FROZEN
+        self._frozen = self.snapshot()
+        self.state = State.FROZEN
         self._totals.clear()
 
     def statistics(self) -> dict[str, TensorStatistics]:
@@ -97,7 +100,8 @@ class _Totals:
         extremes = self._extremes
         if not extremes or extremes[-3] != number:  # a loop's tensor comes many times a batch
             extremes.extend((number, math.inf, -math.inf))
-        extremes[-2], extremes[-1] = min(extremes[-2], summary.low), max(extremes[-1], summary.high)
+        extremes[-2] = min(extremes[-2], summary.low)
+        extremes[-1] = max(extremes[-1], summary.high)
         if compiled.kernels:
             compiled.kernels.count(self._bins, summary.keys, summary.stride)
         else:
@@ -134,7 +138,8 @@ class _Totals:
     def result(self) -> TensorStatistics:
         rows = np.array(self._extremes).reshape(-1, 3)
         rows = rows[rows[:, 0].argsort(kind="stable")]
-        histogram, channels = Histogram.from_dense(self._bins), None
+        histogram = Histogram.from_dense(self._bins)
+        channels = None
         if self._table is not None:
             channels = Channels.from_table(self._table.copy(), self._count_a_channel)
         return TensorStatistics(rows, self._count, self._non_finite, histogram, channels)

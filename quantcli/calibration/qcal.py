@@ -33,9 +33,11 @@ def is_qcal(path: Path) -> bool:
 
 
 def write_qcal(statistics: Statistics, path: Path) -> None:
-    tensors, arrays = [], []
+    tensors = []
+    arrays = []
     for name, tensor in sorted(statistics.tensors.items()):
-        channels, histogram = tensor.channels, tensor.histogram
+        channels = tensor.channels
+        histogram = tensor.histogram
         tensors.append(
             {
                 "name": name,
@@ -97,7 +99,8 @@ def read_qcal(path: Path) -> Statistics:
 
 class _Arrays:
     def __init__(self, body: bytes, offset: int) -> None:
-        self._body, self._offset = body, offset
+        self._body = body
+        self._offset = offset
 
     @property
     def used_up(self) -> bool:
@@ -153,7 +156,8 @@ def _tensor(entry: _Entry, arrays: _Arrays) -> TensorStatistics:
 
 def _is_possible(tensor: TensorStatistics) -> bool:
     """A checksum shows only that a file is as it was written, not that it was written well."""
-    histogram, channels = tensor.histogram, tensor.channels
+    histogram = tensor.histogram
+    channels = tensor.channels
     _, lows, highs = tensor.extremes.T
     if not _are_spans(lows, highs) or bool(tensor.count) != (tensor.low <= tensor.high):
         return False

@@ -78,7 +78,8 @@ def mse(tensor: TensorStatistics, config: QuantizationSettings, sensitive: Range
     values = values.clip(*sensitive)
     if len(values) <= 2:  # no histogram, only extremes
         return tensor.span
-    lows, highs = min(values[0], 0) * _SHARES, max(values[-1], 0) * _SHARES
+    lows = min(values[0], 0) * _SHARES
+    highs = max(values[-1], 0) * _SHARES
     below, lost_below = _tail(-values[::-1], counts[::-1], -lows)
     above, lost_above = _tail(values, counts, highs)
     # Zero is always exact, and after a ReLU it is most of the values.
@@ -118,7 +119,8 @@ def choose_range(
     low, high = METHODS[method](tensor, config, sensitive)
     # A step of slack, so that rounding the zero point cannot pull the range inside the limit.
     step = (min(max(high, 0), sensitive[1]) - max(min(low, 0), sensitive[0])) / (_STEPS - 1)
-    floor, ceiling = sensitive[0] - step, sensitive[1] + step
+    floor = sensitive[0] - step
+    ceiling = sensitive[1] + step
     return min(max(low, floor), ceiling), max(min(high, ceiling), floor)
 
 

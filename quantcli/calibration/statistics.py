@@ -13,7 +13,8 @@ from quantcli.numerics.affine import Range
 from quantcli.numerics.histogram import Histogram
 
 # Exporters mask with -1e4 or below. Real values that large have no such gap beside them.
-_MASK_BELOW, _MASK_GAP = -9e3, 30
+_MASK_BELOW = -9e3
+_MASK_GAP = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,8 @@ class TensorStatistics:
         """With each channel divided. The extremes stay exact; the histogram is lost."""
         assert self.channels is not None
         old = self.channels
-        low, high = old.low / divisor, old.high / divisor
+        low = old.low / divisor
+        high = old.high / divisor
         channels = Channels(low, high, old.total / divisor, old.squares / divisor**2, old.count)
         extremes = self.extremes.copy()
         extremes[:, 1:] = low.min(), high.max()

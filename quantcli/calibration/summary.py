@@ -65,7 +65,8 @@ def _in_one_pass(array: Array, layout: _Layout) -> Summary | None:
     if compiled.kernels is None:
         return None
     by_channel, width, after, stride, count = layout
-    table, keys = np.empty((4, width), np.float32), np.empty(count, np.uint16)
+    table = np.empty((4, width), np.float32)
+    keys = np.empty(count, np.uint16)
     span = compiled.kernels.scan(array, after, table, stride, keys)
     if span is None:
         return None
@@ -76,21 +77,26 @@ def _in_one_pass(array: Array, layout: _Layout) -> Summary | None:
 # Whatever overflows or is not a number shows in the results, and is dealt with there.
 @np.errstate(all="ignore")
 def _with_numpy(array: Array, layout: _Layout) -> Summary:
-    values, table = array.reshape(-1), None
+    values = array.reshape(-1)
+    table = None
     if layout.by_channel:
         cube = array.reshape(-1, layout.width, layout.after)
         table = _channel_table(cube)
-        low, high = float(table[0].min()), float(table[1].max())
+        low = float(table[0].min())
+        high = float(table[1].max())
         # A square is finite only if its value is, and then so is the sum of the values.
         if not math.isfinite(table[3].max()):
             table = _finite_channel_table(cube)
     else:
-        low, high = float(values.min()), float(values.max())
+        low = float(values.min())
+        high = float(values.max())
     non_finite_keys = _NO_KEYS
     if not (math.isfinite(low) and math.isfinite(high)):
         finite = np.isfinite(values)
-        non_finite_keys, values = bin_keys(values[~finite]), values[finite]
-        low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
+        non_finite_keys = bin_keys(values[~finite])
+        values = values[finite]
+        low = float(values.min(initial=math.inf))
+        high = float(values.max(initial=-math.inf))
     stride = _stride(values.size)
     # Gathered first: NumPy shifts a contiguous array several times as fast as a strided one.
     keys = bin_keys(np.ascontiguousarray(values[stride // 2 :: stride])).astype(np.uint16)
@@ -105,10 +111,13 @@ def _channel_table(cube: Array) -> Array:
         sums = np.add.reduce(rows), np.einsum("ic,ic->c", rows, rows)
         return np.array([rows.min(0), rows.max(0), *sums])
     # Along many short rows, reduceat spends much less on each than reduce does.
-    values, starts = cube.reshape(-1), np.arange(0, cube.size, after)
-    low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    values = cube.reshape(-1)
+    starts = np.arange(0, cube.size, after)
+    low = np.minimum.reduceat(values, starts)
+    high = np.maximum.reduceat(values, starts)
     if before > 1:
-        low, high = low.reshape(before, width).min(0), high.reshape(before, width).max(0)
+        low = low.reshape(before, width).min(0)
+        high = high.reshape(before, width).max(0)
     return np.array([low, high, np.einsum("icj->c", cube), np.einsum("icj,icj->c", cube, cube)])
 
 

@@ -35,7 +35,8 @@ class Tap:
 def pass_on(tensors: Mapping[str, Any], names: Collection[str], callback: Callback) -> None:
     """A sequence is passed an element at a time."""
     for name, value in tensors.items():
-        for array in value if isinstance(value, list) else [value]:
+        arrays = value if isinstance(value, list) else [value]
+        for array in arrays:
             if name in names and isinstance(array, np.ndarray):
                 view = array.view()
                 view.flags.writeable = False  # every callback, and the caller, sees the same values

@@ -20,7 +20,8 @@ _LARGE_SHARE = 0.1
 
 def describe_structure(model: ir.Model, data_needed: list[str]) -> Structure:
     tensors = sorted(_stored(model), key=lambda pair: -pair[1].nbytes)
-    by_type, by_operator = Counter[str](), Counter[str]()
+    by_type = Counter[str]()
+    by_operator = Counter[str]()
     for value, tensor in tensors:
         by_type[_type_name(tensor.dtype)] += tensor.nbytes
         by_operator[_user(value)] += tensor.nbytes
@@ -76,7 +77,8 @@ def _user(value: ir.Value) -> str:
     """The operator that a stored tensor is for, past any that only decode it."""
     op = "unused"
     while readers := value.consumers():
-        op, value = readers[0].op_type, readers[0].outputs[0]
+        op = readers[0].op_type
+        value = readers[0].outputs[0]
         if trace_weight(value) is None:
             break
     return op

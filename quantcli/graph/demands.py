@@ -54,7 +54,8 @@ def unnamed(input_name: str, axis: int) -> str:
 def demands_on(source: ir.Value) -> Demands:
     """Follow the values through operators that only move or shift them, to each real use."""
     demands = Demands(sizes=dict(_weight_sizes(source)))
-    pending, seen = [(source, 0)], {source}
+    pending = [(source, 0)]
+    seen = {source}
     while pending:
         value, shift = pending.pop()
         for node, index in value.uses():
@@ -98,7 +99,8 @@ def _indexes(operand: int, axis: int | None = None) -> _Rule:
 
 
 def _indexes_several_axes(demands: Demands, node: ir.Node, shift: int) -> None:
-    first, depth = node.attributes.get_int("batch_dims", 0), _dimension(node.inputs[1], -1)
+    first = node.attributes.get_int("batch_dims", 0)
+    depth = _dimension(node.inputs[1], -1)
     for axis in range(depth if isinstance(depth, int) else 1):
         _indexes(0, first + axis)(demands, node, shift)
 
@@ -239,9 +241,12 @@ def _dimension(value: ir.Value | None, axis: int) -> Size | None:
     if transpose and matrix is not None and len(matrix.shape) == 2 and -2 <= axis < 2:
         return _size(matrix.shape[transpose.attributes.get_ints("perm", (1, 0))[axis]])
     tensor = _constant(value)
-    shape = tensor.shape if tensor is not None else value.shape if value is not None else None
+    shaped = value if tensor is None else tensor
+    shape = None if shaped is None else shaped.shape
     return _size(shape[axis]) if shape is not None and -len(shape) <= axis < len(shape) else None
 
 
 def _size(dim: int | ir.SymbolicDimProtocol) -> Size | None:
-    return (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value
+    if not isinstance(dim, int):
+        return dim.value
+    return dim if dim >= 0 else None

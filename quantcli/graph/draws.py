@@ -12,8 +12,10 @@ from quantcli.graph.operators import Trait, has
 from quantcli.graph.prepare.opset import opset_of
 
 _DRAWS = 65521  # a prime, so that the draws do not repeat along any axis
-_STRIDES, _OUTER_STRIDE = (1, 40493, 27139), 19838  # through the draws, from the last axis back
-_INTEGER_MAX_OPSET, _ALLOWZERO_OPSET = 12, 14
+_STRIDES = (1, 40493, 27139)  # through the draws, from the last axis back
+_OUTER_STRIDE = 19838
+_INTEGER_MAX_OPSET = 12
+_ALLOWZERO_OPSET = 14
 
 
 def is_random(model: ir.Model) -> bool:
@@ -48,7 +50,8 @@ def _random_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 def _look_up_draws(editor: Editor, node: ir.Node) -> None:
     """Every node reads the same table, because two models need not list their nodes alike."""
-    number, generator = node.attributes.get_float, np.random.default_rng(0)
+    number = node.attributes.get_float
+    generator = np.random.default_rng(0)
     if "Normal" in node.op_type:
         draws = generator.normal(number("mean", 0.0), number("scale", 1.0), _DRAWS)
     else:

@@ -13,7 +13,8 @@ from quantcli.graph.storage import stored
 
 Step: TypeAlias = Callable[..., ir.Value]
 
-_ALIASES, _STAND_INS = "quantcli.aliases", "quantcli.stand_ins"
+_ALIASES = "quantcli.aliases"
+_STAND_INS = "quantcli.stand_ins"
 
 
 def name_of(item: ir.Value | ir.Node) -> str:
@@ -194,11 +195,15 @@ class Editor:
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         name = name_of(old)
         old.name = self.unique(f"{name}_{suffix}")
-        new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
+        new.name = name
+        new.type = old.type
+        new.shape = old.shape
+        new.doc_string = old.doc_string
 
     def follow(self, value: ir.Value, nodes: Sequence[ir.Node], suffix: str) -> ir.Value:
         """Insert a chain of nodes after `value`. Its end takes over the name and readers."""
-        end, maker = nodes[-1].outputs[0], value.producer()
+        end = nodes[-1].outputs[0]
+        maker = value.producer()
         assert maker is not None
         maker.append(nodes)
         self.replace(value, end, suffix)
@@ -237,11 +242,14 @@ class Editor:
 def absorb(node: ir.Node, value: ir.Value, follower: ir.Node) -> None:
     """Remove `follower`, the sole reader of `value`, now that `node` does its work too."""
     inherit(node, follower, *(v for v in follower.inputs if is_constant(v)))
-    result, graph = follower.outputs[0], follower.graph
+    result = follower.outputs[0]
+    graph = follower.graph
     assert graph is not None
     result.replace_all_uses_with(value, replace_graph_outputs=True)
     graph.remove(follower, safe=True)
-    value.name, value.type, value.shape = result.name, result.type, result.shape
+    value.name = result.name
+    value.type = result.type
+    value.shape = result.shape
 
 
 def bypass(node: ir.Node, source: ir.Value) -> bool:

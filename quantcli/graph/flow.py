@@ -31,7 +31,8 @@ def clamp_bounds(node: ir.Node) -> Range | None:
 
 def trailing_clamp(value: ir.Value) -> ir.Node | None:
     """The clamp that alone reads `value`, and that its maker's output range can replace."""
-    maker, reader = value.producer(), sole_reader(value)
+    maker = value.producer()
+    reader = sole_reader(value)
     if maker is not None and operator_of(maker).bounded:
         return None
     return reader if reader is not None and clamp_bounds(reader) else None
@@ -99,7 +100,8 @@ def _is_part_of_silu(reader: ir.Node, x: ir.Value) -> bool:
 
 def hard_sigmoid_ramp(node: ir.Node) -> Range:
     """The inputs at which a HardSigmoid reaches 0 and 1; unbounded if it does not rise."""
-    alpha, beta = node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5)
+    alpha = node.attributes.get_float("alpha", 0.2)
+    beta = node.attributes.get_float("beta", 0.5)
     return (-beta / alpha, (1 - beta) / alpha) if alpha > 0 else UNBOUNDED
 
 

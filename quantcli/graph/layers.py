@@ -32,11 +32,13 @@ from quantcli.graph.storage import (
 )
 
 # A smaller constant under a Gather is a list of settings, not an embedding.
-_MIN_TABLE_SIZE, _MIN_TABLE_WIDTH = 256, 8
+_MIN_TABLE_SIZE = 256
+_MIN_TABLE_WIDTH = 8
 _MIN_HIDDEN_SIZE = 64  # a narrower LSTM is faster in float
 _MIN_BLOCK = 16
 _PIECE_VALUES = 1 << 23
-_ABSMAX, _SOURCE_NAME = "quantcli.absmax", "quantcli.source_name"
+_ABSMAX = "quantcli.absmax"
+_SOURCE_NAME = "quantcli.source_name"
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +207,8 @@ class Layer:
         return rows.reshape(self.groups, len(rows) // self.groups, -1).transpose(0, 2, 1)
 
     def from_matrix(self, matrix: Array) -> Array:
-        rows, shape = matrix.transpose(0, 2, 1), self.shape
+        rows = matrix.transpose(0, 2, 1)
+        shape = self.shape
         if self.convolves:
             return np.moveaxis(rows.reshape(self.outputs, *shape[2:], -1), -1, self._input_axis)
         if self.kind == "experts":
@@ -220,9 +223,11 @@ class Layer:
 
     def with_matrix(self, editor: Editor, matrix: Array, suffix: str) -> "Layer":
         """Give the node a changed weight of its own."""
-        array, axis = self.from_matrix(matrix.astype(np.float32, copy=False)), self.axis
+        array = self.from_matrix(matrix.astype(np.float32, copy=False))
+        axis = self.axis
         if self.transposed:
-            array, axis = array.T, 1 - axis
+            array = array.T
+            axis = 1 - axis
         return self._with_weight(editor, array, axis, suffix)
 
     def with_scales(self, editor: Editor, inputs: Array, outputs: Array, suffix: str) -> "Layer":
@@ -285,7 +290,8 @@ def layer_of(node: ir.Node | None) -> Layer | None:
 
 
 def layers_of(node: ir.Node) -> Iterator[Layer]:
-    operator, found = operator_of(node), 0
+    operator = operator_of(node)
+    found = 0
     for slot in operator.weights:
         read = node.inputs[slot] if slot < len(node.inputs) else None
         weight = _behind_transpose(read)
@@ -325,7 +331,8 @@ def _has_whole_blocks(mixture: ir.Node) -> bool:
 
 
 def _is_plain_deconv(node: ir.Node) -> bool:
-    settings, weight = node.attributes, node.inputs[1]
+    settings = node.attributes
+    weight = node.inputs[1]
     dense = settings.get_int("group", 1) == 1 and set(settings.get_ints("dilations", [1])) == {1}
     padded_as_told = settings.get_string("auto_pad", "NOTSET") in ("NOTSET", "VALID")
     flat = weight is not None and rank(weight) in (3, 4)

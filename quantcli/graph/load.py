@@ -42,7 +42,8 @@ def load_model(path: PathLike) -> Source:
     path = Path(path)
     proto = _parse(path)
     _check_nesting(path, proto.graph, 0)
-    files, tensors = {path: None}, dict[str, FileTensor]()
+    files = {path: None}
+    tensors = dict[str, FileTensor]()
     try:
         _make_dense(proto.graph)
         for tensor in tensor_protos(proto):
@@ -176,10 +177,12 @@ def _make_dense(graph: onnx.GraphProto) -> None:
     """Turn sparse initializers into plain ones, because onnx-ir would drop them."""
     room = _MAX_DENSE_BYTES
     for sparse in graph.sparse_initializer:
-        name, size = sparse.values.name, math.prod(sparse.dims)
+        name = sparse.values.name
+        size = math.prod(sparse.dims)
         if any(external_fields(part) is not None for part in (sparse.values, sparse.indices)):
             raise ValueError(f"sparse tensor {name!r} has external data")
-        values, places = to_array(sparse.values), to_array(sparse.indices)
+        values = to_array(sparse.values)
+        places = to_array(sparse.indices)
         room -= size * values.itemsize
         if room < 0:
             raise ValueError(f"sparse tensors, up to {name!r}, are over 1 GB once dense")

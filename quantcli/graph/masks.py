@@ -130,7 +130,8 @@ def _result(node: ir.Node, index: int, pairs: Mapping[ir.Value, _Pair]) -> _Pair
 
 def _uniform(value: ir.Value) -> _Pair | None:
     """The number in a constant of one element, however it has since been cast or expanded."""
-    node, tensor = value.producer(), ir.convenience.get_const_tensor(value)
+    node = value.producer()
+    tensor = ir.convenience.get_const_tensor(value)
     if tensor is not None:
         is_number = tensor.size == 1 and tensor.dtype != ir.DataType.STRING
         return (float(tensor.numpy().item()),) * 2 if is_number else None

@@ -67,7 +67,8 @@ _POOL = Operator(integer="computes", keeps_channels=True, spatial=True, homogene
 _RESHAPE = Operator(integer="moves", exact=(1,))
 _RECURRENT = Operator("stored", (1, 2), weight_axis=1)
 _COUNTS = Operator(ends_exact=True)
-_INTEGER_KERNEL, _QLINEAR_KERNEL = Operator(integer_weight=1), Operator(integer_weight=3)
+_INTEGER_KERNEL = Operator(integer_weight=1)
+_QLINEAR_KERNEL = Operator(integer_weight=3)
 
 OPERATORS: dict[str, Operator] = {
     "Conv": Operator("conv", (1,), bias=2),

@@ -31,7 +31,8 @@ class Affine:
         if self.dtype == _FP8:
             return -FP8_MAX * self.scale, FP8_MAX * self.scale
         limits = np.iinfo(self.dtype)
-        low, high = limits.min - self.zero_point, limits.max - self.zero_point
+        low = limits.min - self.zero_point
+        high = limits.max - self.zero_point
         return low * self.scale, high * self.scale
 
     def quantize(self, values: Array) -> Array:
@@ -55,7 +56,8 @@ def asymmetric(
     """Use every integer for `span`, widened to hold 0. No value will fall outside `inside`."""
     limits = np.iinfo(dtype)
     steps = limits.max - limits.min
-    low, high = max(min(span[0], 0), inside[0]), min(max(span[1], 0), inside[1])
+    low = max(min(span[0], 0), inside[0])
+    high = min(max(span[1], 0), inside[1])
     if high - low < _MIN_WIDTH:
         low, high = (0, _EMPTY_WIDTH) if inside[1] > 0 else (-_EMPTY_WIDTH, 0)
     scale = max(high - low, min_width) / steps

@@ -65,9 +65,11 @@ def searched_grid(weight: Array, block: int, importance: Array | None) -> Grid:
 
 def _search(blocks: Array, emphasis: Array) -> tuple[Array, Array]:
     """For each trial step: round, refit the scale by least squares, and keep the best."""
-    low, high = np.minimum(blocks.min(1), 0), np.maximum(blocks.max(1), 0)
+    low = np.minimum(blocks.min(1), 0)
+    high = np.maximum(blocks.max(1), 0)
     weighted = blocks * emphasis[..., None]
-    best_scale, best_gain = (high - low) / 15, np.zeros_like(low)
+    best_scale = (high - low) / 15
+    best_gain = np.zeros_like(low)
     best_zero = np.rint(-low * reciprocal(best_scale))
     steps = np.empty_like(blocks)
     for share in _STEP_SHARES:
@@ -105,10 +107,12 @@ def q4_1(weight: Array) -> tuple[Array, Grid]:
     low = blocks.min(2, keepdims=True)
     scale = (blocks.max(2, keepdims=True) - low) / 15
     integers = np.trunc((blocks - low) * reciprocal(scale) + np.float32(0.5)).clip(0, 15)
-    scale, low = _nearest_half(scale), _nearest_half(low)
+    scale = _nearest_half(scale)
+    low = _nearest_half(low)
     # d * q + min is d * (q + min / d), except where d is 0: there, 1 * (0 + min).
     flat = scale == 0
-    integers, scale = np.where(flat, 0, integers), np.where(flat, np.float32(1), scale)
+    integers = np.where(flat, 0, integers)
+    scale = np.where(flat, np.float32(1), scale)
     return _joined(integers, weight), Grid(
         scale[:, :, 0], -(low / scale)[:, :, 0], GGML_BLOCK, 0, 15
     )

@@ -23,7 +23,9 @@ class RowGrid:
 
     @property
     def zero_point(self) -> int:
-        return 128 if self.symmetric else _STEPS_BELOW_ZERO if self.least < 0 else 0
+        if self.symmetric:
+            return 128
+        return _STEPS_BELOW_ZERO if self.least < 0 else 0
 
     @property
     def steps(self) -> int:

@@ -58,7 +58,8 @@ def _fold_known_sizes(model: ir.Model, evaluate: Evaluate, too_large: set[ir.Val
     chains = {value: _chain(value) for value in results}
     heavy = [value for value, chain in chains.items() if _reads_weights(chain)]
     light = [value for value, chain in chains.items() if not _reads_weights(chain)]
-    editor, order = Editor(model), {node: index for index, node in enumerate(foldable)}
+    editor = Editor(model)
+    order = {node: index for index, node in enumerate(foldable)}
     folded = {}
     # Weights go one at a time, so that they are never all in memory.
     for group in filter(None, (light, *([value] for value in heavy))):
@@ -75,7 +76,8 @@ def _fold_known_sizes(model: ir.Model, evaluate: Evaluate, too_large: set[ir.Val
             folded[value] = editor.constant("folded", array)
             inherit(folded[value], *sources)
     for value, result in folded.items():
-        value.type, value.shape = result.type, result.shape
+        value.type = result.type
+        value.shape = result.shape
         editor.replace(value, result)
     remove_unused(model)
     return bool(folded)
@@ -106,7 +108,8 @@ def _may_fold(node: ir.Node, room: int) -> bool:
         return False
     if any(v.dtype == ir.DataType.BFLOAT16 for v in node.outputs):
         return False
-    size, source = _size(node), node.inputs[0]
+    size = _size(node)
+    source = node.inputs[0]
     if has(node, Trait.GROWS) if size is None else size > room:
         return False
     if node.op_type == "Transpose" and source is not None and source.const_value is not None:

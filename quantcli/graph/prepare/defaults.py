@@ -17,7 +17,8 @@ def frozen_inputs(source: ir.Model) -> list[str]:
 
 def settle_defaults(model: ir.Model) -> None:
     """Optional inputs are read through an Identity, so that no rewrite takes one for a weight."""
-    optional, graph = _optional_inputs(model), model.graph
+    optional = _optional_inputs(model)
+    graph = model.graph
     kept = [value for value in graph.inputs if value.const_value is None or value in optional]
     graph.inputs.clear()
     graph.inputs.extend(kept)

@@ -15,7 +15,8 @@ def simplify_gemms(model: ir.Model) -> None:
 
 
 def _simplify(editor: Editor, layer: Layer) -> None:
-    node, name = layer.node, name_of(layer.node.outputs[0])
+    node = layer.node
+    name = name_of(layer.node.outputs[0])
     alpha, beta = (node.attributes.get_float(key, 1.0) for key in ("alpha", "beta"))
     if node.attributes.get_int("transA", 0):
         flipped = editor.before(node, "Transpose", node.inputs[:1], f"{name}_input", perm=[1, 0])
@@ -40,7 +41,8 @@ def _simplify(editor: Editor, layer: Layer) -> None:
 
 
 def _times(editor: Editor, place: ir.Node, addend: ir.Value, beta: float) -> ir.Value:
-    name, values = f"{name_of(addend)}_scaled", constant(addend)
+    name = f"{name_of(addend)}_scaled"
+    values = constant(addend)
     if values is not None:
         return editor.constant(name, values * np.float32(beta))
     return editor.before(

@@ -18,7 +18,8 @@ _PER_CHANNEL_OPSET = 13
 _FIRST_RESIZE_OPSET = 10
 _PLAIN_SCAN_OPSET = 9
 _HIDDEN = "quantcli.hidden"
-_COORDINATES, _ROUNDING = "coordinate_transformation_mode", "nearest_mode"
+_COORDINATES = "coordinate_transformation_mode"
+_ROUNDING = "nearest_mode"
 # The retired mode's coordinates lie half a pixel further on, which another rounding makes up for.
 _HALF_A_PIXEL_ON = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
@@ -77,7 +78,8 @@ def _convert(model: ir.Model, version: int) -> ir.Model:
         (graph.outputs, model.graph.outputs),
     ):
         for port, original in zip(ports, originals, strict=True):
-            port.type, port.shape = original.type, original.shape
+            port.type = original.type
+            port.shape = original.shape
             port.doc_string = original.doc_string
             port.metadata_props.update(original.metadata_props)
     if opset_of(model) <= _FIRST_RESIZE_OPSET:
@@ -114,7 +116,8 @@ def _flatten_hardmax(model: ir.Model) -> None:
     """Before conversion: an old Hardmax spans its axis and all that follow it."""
     editor = Editor(model)
     for node in [node for node in model.graph.all_nodes() if op_name(node) == "Hardmax"]:
-        x, name = node.inputs[0], name_of(node.outputs[0])
+        x = node.inputs[0]
+        name = name_of(node.outputs[0])
         rows = editor.before(node, "Flatten", [x], name, axis=node.attributes.get_int("axis", 1))
         shape = editor.before(node, "Shape", [x], name)
         node.replace_input_with(0, rows)
@@ -168,7 +171,8 @@ def check_attributes(model: ir.Model) -> None:
 
 
 def _groups_fit(conv: ir.Node) -> bool:
-    groups, weight = conv.attributes.get_int("group", 1), conv.inputs[1:2]
+    groups = conv.attributes.get_int("group", 1)
+    weight = conv.inputs[1:2]
     tensor = weight[0].const_value if weight and weight[0] else None
     return groups > 0 and not (
         tensor is not None and tensor.shape and tensor.shape.numpy()[0] % groups

@@ -15,7 +15,8 @@ def fold_pads(model: ir.Model) -> None:
 
 
 def _fold_into(conv: ir.Node) -> bool:
-    pad, weight = producer(conv.inputs[0], "Pad"), conv.inputs[1]
+    pad = producer(conv.inputs[0], "Pad")
+    weight = conv.inputs[1]
     axes = rank(weight) if weight is not None else None
     widths = _zero_widths(pad, axes) if pad and axes else None
     is_same = conv.attributes.get_string("auto_pad", "NOTSET").startswith("SAME")
@@ -24,7 +25,8 @@ def _fold_into(conv: ir.Node) -> bool:
     pads = widths[:, 2:].ravel() + (conv.attributes.get_ints("pads") or 0)
     conv.attributes.pop("auto_pad", None)
     conv.attributes.add(ir.AttrInt64s("pads", pads.tolist()))
-    source, result = pad.inputs[0], pad.outputs[0]
+    source = pad.inputs[0]
+    result = pad.outputs[0]
     assert source is not None
     conv.replace_input_with(0, source)
     inherit(conv, pad)
@@ -35,7 +37,8 @@ def _fold_into(conv: ir.Node) -> bool:
 def _zero_widths(pad: ir.Node, axes: int) -> Array | None:
     """As [before and after, axes]; None unless it adds a known number of zeros."""
     _, given, filler, chosen = (*pad.inputs, None, None)[:4]
-    amounts, places = constant(given), np.arange(axes) if chosen is None else constant(chosen)
+    amounts = constant(given)
+    places = np.arange(axes) if chosen is None else constant(chosen)
     with_zeros = filler is None or scalar(filler) == 0
     if pad.attributes.get_string("mode", "constant") != "constant" or not with_zeros:
         return None

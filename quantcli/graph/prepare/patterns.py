@@ -44,12 +44,15 @@ def _operand(node: ir.Node | None, op: str, number: float) -> ir.Value | None:
         return first if _near(second, 1 / number) else None
     if op_name(node) != op:
         return None
-    return first if _near(second, number) else second if _near(first, number) else None
+    if _near(second, number):
+        return first
+    return second if _near(first, number) else None
 
 
 def _gate(editor: Editor, nodes: list[ir.Node], x: ir.Value, factor: float, op: str) -> None:
     """Collapse x * factor * (the output of `nodes`) to op(x), in whichever order it multiplies."""
-    has_x, has_factor = False, factor == 1
+    has_x = False
+    has_factor = factor == 1
     while not (has_x and has_factor):
         result = nodes[-1].outputs[0]
         reader = sole_reader(result)
@@ -77,14 +80,16 @@ def _hard_swish_from_clip(editor: Editor, clip: ir.Node) -> None:
 
 
 def _hard_swish_from_sigmoid(editor: Editor, node: ir.Node) -> None:
-    alpha, beta = node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5)
+    alpha = node.attributes.get_float("alpha", 0.2)
+    beta = node.attributes.get_float("beta", 0.5)
     if math.isclose(alpha, 1 / 6, rel_tol=1e-4) and beta == 0.5 and node.inputs[0] is not None:
         _gate(editor, [node], node.inputs[0], 1, "HardSwish")
 
 
 def _gelu(editor: Editor, erf: ir.Node) -> None:
     scaled = erf.inputs[0].producer() if erf.inputs[0] is not None else None
-    x, add = _operand(scaled, "Mul", math.sqrt(0.5)), sole_reader(erf.outputs[0])
+    x = _operand(scaled, "Mul", math.sqrt(0.5))
+    add = sole_reader(erf.outputs[0])
     if scaled and add and x is not None and _operand(add, "Add", 1) is erf.outputs[0]:
         op = "Gelu" if opset_of(editor.model) >= _GELU_OPSET else f"{CONTRIB}.Gelu"
         _gate(editor, [scaled, erf, add], x, 0.5, op)
@@ -160,7 +165,8 @@ def _over_last_axis(mean: ir.Node) -> bool:
 
 def _softmax(editor: Editor, flatten: ir.Node) -> None:
     """Opset conversion wraps an old Softmax in Flatten and Reshape when it cannot tell the rank."""
-    x, walk = flatten.inputs[0], _Walk([flatten])
+    x = flatten.inputs[0]
+    walk = _Walk([flatten])
     if x is None or not (walk.step("Softmax") and walk.step("Reshape")):
         return
     shape = producer(walk.operand, "Shape")

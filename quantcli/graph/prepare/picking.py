@@ -11,7 +11,8 @@ from quantcli.graph.edit import Editor, add_stand_in, constant, is_constant, nam
 from quantcli.graph.layers import layer_of
 from quantcli.graph.operators import Trait, op_name, operator_of
 
-_TOKEN_AXIS, _RANK = 1, 3  # [batch, tokens, channels]
+_RANK = 3  # [batch, tokens, channels]
+_TOKEN_AXIS = 1
 _TO_THE_END = np.iinfo(np.int64).max
 
 
@@ -74,7 +75,9 @@ def _narrow(editor: Editor, pick: ir.Node, region: list[ir.Node]) -> None:
             if value not in narrowed:
                 step = editor.steps(node, f"{name_of(value)}_picked")
                 picked = step("Slice", value, *(np.array([n]) for n in (*bounds, _TOKEN_AXIS)))
-                picked.type, picked.shape, narrowed[value] = value.type, value.shape, picked
+                picked.type = value.type
+                picked.shape = value.shape
+                narrowed[value] = picked
             node.replace_input_with(index, narrowed[value])
     for source, picked in narrowed.items():
         add_stand_in(picked, source)

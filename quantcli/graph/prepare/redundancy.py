@@ -25,7 +25,8 @@ def remove_identities(model: ir.Model) -> None:
         source = _passed_on(node)
         if source is None or is_optional_input(source):
             continue
-        maker, result = source.producer(), node.outputs[0]
+        maker = source.producer()
+        result = node.outputs[0]
         if is_constant(source):
             inherit(source, result)
             bypass(node, source)
@@ -36,7 +37,8 @@ def remove_identities(model: ir.Model) -> None:
 
 
 def _passed_on(node: ir.Node) -> ir.Value | None:
-    op, source = op_name(node), node.inputs[0] if node.inputs else None
+    op = op_name(node)
+    source = node.inputs[0] if node.inputs else None
     if source is None:
         return None
     if op == "Cast":
@@ -53,7 +55,8 @@ def _passed_on(node: ir.Node) -> ir.Value | None:
 
 def tie_copies(model: ir.Model) -> None:
     """Tie an output head to its embedding table again, where an exporter wrote it as a copy."""
-    editor, layers = Editor(model), find_layers(model)
+    editor = Editor(model)
+    layers = find_layers(model)
     # Each table once, though both branches of a merged decoder look it up.
     tables = {x.weight: x for x in layers if x.kind == "table" and x.weight.graph is model.graph}
     for table in tables.values():

@@ -55,7 +55,8 @@ def _scaled(function: str) -> Callable[[Step, ir.Node], ir.Value]:
 
 def _crop(step: Step, node: ir.Node) -> ir.Value:
     left, top, right, bottom = node.attributes.get_ints("border", (0, 0, 0, 0))
-    starts, size = np.array([top, left]), node.attributes.get_ints("scale")
+    starts = np.array([top, left])
+    size = node.attributes.get_ints("scale")
     ends = starts + size if size else np.array([-bottom or _END, -right or _END])
     return step("Slice", node.inputs[0], starts, ends, np.array([2, 3]))
 

@@ -31,7 +31,8 @@ class _Scaling:
 
 
 def fold_scalings(model: ir.Model) -> None:
-    editor, layers = Editor(model), find_layers(model)
+    editor = Editor(model)
+    layers = find_layers(model)
     shared = shared_weights(layers)
     own = [x for x in layers if (x.computes or x.convolves) and x.weight not in shared]
     for layer in [_fold_after(editor, layer) for layer in own]:
@@ -41,7 +42,8 @@ def fold_scalings(model: ir.Model) -> None:
 
 def _fold_after(editor: Editor, layer: Layer) -> Layer:
     while (node := sole_reader(layer.output)) is not None:
-        output, scaling = layer.output, _scaling(node, layer.output, layer, layer.outputs)
+        output = layer.output
+        scaling = _scaling(node, layer.output, layer, layer.outputs)
         if scaling is None or (scaling.shift.any() and not layer.takes_bias):
             break
         bias = layer.bias()
@@ -61,7 +63,8 @@ def _fold_after(editor: Editor, layer: Layer) -> Layer:
 def _fold_before(editor: Editor, layer: Layer) -> None:
     """Padding is added after a shift, so a padded convolution takes the factor alone."""
     channels = layer.input_channels
-    total, source = _Scaling(np.ones(channels), np.zeros(channels)), layer.input
+    total = _Scaling(np.ones(channels), np.zeros(channels))
+    source = layer.input
     nodes: list[ir.Node] = []
     while source is not None and (node := source.producer()) and sole_reader(source):
         inner = next((v for v in node.inputs if v is not None and not is_constant(v)), None)
@@ -69,7 +72,8 @@ def _fold_before(editor: Editor, layer: Layer) -> None:
         if inner is None or scaling is None or not _is_full(node, inner, layer):
             break
         total = _Scaling(total.factor * scaling.factor, total.factor * scaling.shift + total.shift)
-        nodes, source = [*nodes, node], inner
+        nodes = [*nodes, node]
+        source = inner
     # What scales the model's input is preprocessing, whose result is the better one to quantize.
     if not nodes or source is None or not _even(total.factor) or source.is_graph_input():
         return
@@ -95,7 +99,9 @@ def _fold_before(editor: Editor, layer: Layer) -> None:
 
 
 def _scaling(node: ir.Node, x: ir.Value, layer: Layer, channels: int) -> _Scaling | None:
-    op, ones, zeros = op_name(node), np.ones(channels), np.zeros(channels)
+    op = op_name(node)
+    ones = np.ones(channels)
+    zeros = np.zeros(channels)
     if op == "BatchNormalization":
         return _batch_norm(node, x, layer, channels)
     if op not in ("Add", "Sub", "Mul", "Div"):
