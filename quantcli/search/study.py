@@ -13,12 +13,13 @@ from quantcli.calibration.statistics import TensorStatistics, merged
 from quantcli.calibration.walk import BlockWalk
 from quantcli.config.quantization import QuantizationSettings
 from quantcli.data.split import DataSplit, Kept, Numbered
-from quantcli.graph.layers import find_layers
+from quantcli.graph.layers import Layer, find_layers
 from quantcli.numerics.formats import FORMATS
 from quantcli.progress import Progress
 
 _FEWEST_TO_SPLIT, _ENOUGH_TO_JUDGE = 4, 8
 _FIT_ONE_IN, _OBSERVED_AGAIN = 4, 16
+_FEWEST_FOR_POWERS = 8  # batches
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ def study(
         judged, fitting = _split(data_split.kept, judges_more)
         yield from () if judged is fitting else loaded(judged, "Calibrating", progress)
 
-    parts = [observe(model, names, unsampled())] if saved is None else []
+    layers = find_layers(model)
+    observes_all = _needs_every_batch(layers, config)
+    parts = [observe(model, names, unsampled())] if saved is None and observes_all else []
     deque(passing, maxlen=0)
     judged, fitting = _split(data_split.kept, judges_more)
     limit, seed = observe.config.sample_limit * 1e6, observe.config.seed
@@ -59,9 +62,13 @@ def study(
         kept = [entry.batch for entry in data_split.kept]
         walk = BlockWalk(model, kept, format.bits, observe.label, observe.config)
     keeps_rows = config.effort == "thorough"  # for AdaRound
-    samples = Samples(find_layers(model), len(fitting), limit, seed, walk, keeps_rows)
     few = -(-len(fitting) // _FIT_ONE_IN)
-    batches = loaded(fitting, "Sampling", progress)
+    observed = fitting
+    if not observes_all:
+        few = max(few, _FEWEST_FOR_POWERS)
+        observed = fitting[:few]
+    samples = Samples(layers, len(observed), limit, seed, walk, keeps_rows)
+    batches = loaded(observed, "Sampling", progress)
     fit_statistics = observe(model, names, islice(batches, few), samples)
     rest = observe(model, names if saved is None else (), batches, samples)
     tensors = merged(*parts, fit_statistics, rest) if saved is None else saved
@@ -74,6 +81,18 @@ def study(
         fitting[few:][:_OBSERVED_AGAIN] or fitting,
         observe,
     )
+
+
+def _needs_every_batch(layers: Sequence[Layer], config: QuantizationSettings) -> bool:
+    """A range does, and so do the rows that a weight is rounded by.
+
+    Linear layers in block formats have neither: a walk sums their Hessians later, and
+    equalization asks only for each channel's mean power.
+    """
+    in_blocks = all(FORMATS[name].blocked or FORMATS[name].is_float for name in config.precisions)
+    samples_rows = config.effort == "thorough" or any(layer.kind == "conv" for layer in layers)
+    is_walked = in_blocks and FORMATS[config.precision].blocked
+    return samples_rows or config.float_type == "fp16" or not is_walked
 
 
 def loaded(batches: Sequence[Kept], label: str, progress: Progress) -> Iterator[Numbered]:

@@ -7,10 +7,11 @@ import pytest
 import quantcli
 from quantcli.algorithms import rounding_job
 from quantcli.calibration import hessians
+from quantcli.calibration.samples import Samples
 from quantcli.graph.layers import find_layers
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.search import journal
-from tests.graphs import run, saved, sqnr
+from tests.graphs import batches, build, quantized, run, saved, sqnr
 from tests.pipeline.large import BLOCK_BYTES, DEPTH, count_as_large, decoder, prompts
 
 MODEL = saved(decoder())
@@ -86,3 +87,13 @@ def test_a_full_disk_is_refused_before_any_work(tmp_path, monkeypatch, free, pur
     monkeypatch.setattr("quantcli.pipeline.build.prepare", None)
     with pytest.raises(quantcli.InputError, match=f"no room for {purpose}.*needs about.*TMPDIR"):
         quantize(tmp_path / "q.onnx")
+
+
+def test_only_ranges_need_every_batch_to_be_observed(monkeypatch):
+    begun = counting(monkeypatch, Samples, "begin")
+    model = build("(float[n,32] x) => (float[n,8] y) { y = MatMul(x, w) }", w=(32, 8))
+    quantized(model, batches(model, 24), mode="weights")
+    assert len(begun) == 8
+    begun.clear()
+    quantized(model, batches(model, 24), mode="static")
+    assert len(begun) > 8
