@@ -19,7 +19,9 @@ from quantcli.graph.layers import Layer
 from quantcli.graph.signature import Padding, without_padding
 from quantcli.graph.storage import scratch, write_scratch
 
-_ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_ROWS = 8, 4096, 16384
+_ROWS_PER_INPUT = 8
+_FEWEST_ROWS = 4096
+_MOST_ROWS = 16384
 ROWS_FOR_MEANS = 2048
 _ROWS_FOR_NOISE = 384  # enough to tell how much error a format leaves in a layer's result
 _MOST_PRODUCTS = 3 * 10**10  # rows x inputs x inputs, for their correlations

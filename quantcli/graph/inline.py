@@ -14,7 +14,8 @@ from quantcli.graph.protos import point_at
 from quantcli.graph.storage import LARGE_BYTES
 
 OWN_FILE = "quantcli:this file"  # the location of such a weight
-_VARINT, _LENGTH_DELIMITED = 0, 2
+_VARINT = 0
+_LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 _LONGEST_VARINT_BITS = 70
 

@@ -29,7 +29,9 @@ _USUAL_BATCHES = 100  # where the data does not tell its length
 _JUDGED_BATCHES = 8
 # In runs of the float model. Each batch gives statistics and Hessians, each judged one goes through
 # the search's trials, and the first look and the timing take the rest.
-_RUNS_A_BATCH, _RUNS_A_JUDGED_BATCH, _OTHER_RUNS = 2.5, 12, 20
+_RUNS_A_BATCH = 2.5
+_RUNS_A_JUDGED_BATCH = 12
+_OTHER_RUNS = 20
 _SEARCH_ROUNDINGS = 5  # in roundings to nearest: two of those, and GPTQ
 _TRIAL_SHAPE = (1, 1024, 1024)
 

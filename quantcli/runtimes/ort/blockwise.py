@@ -22,7 +22,9 @@ from quantcli.runtimes import Session
 
 Open: TypeAlias = Callable[[ir.Model], Session]
 
-_TIMED_RUNS, _TIMED_SECONDS = 5, 0.05  # of a block on a batch: whichever is reached first
+# A block is timed on a batch until it reaches either of these.
+_TIMED_RUNS = 5
+_TIMED_SECONDS = 0.05
 
 
 class BlockwiseSession:
