@@ -24,7 +24,8 @@ class StopSignals:
             for number in numbers
             if in_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None)
         }
-        self._hook, sys.unraisablehook = sys.unraisablehook, self._stop_again
+        self._hook = sys.unraisablehook
+        sys.unraisablehook = self._stop_again
 
     def __exit__(self, *_: object) -> None:
         sys.unraisablehook = self._hook

@@ -24,7 +24,8 @@ def wants_colour(stream: TextIO | None) -> bool:
 
 def announce(kind: Literal["error", "warning", "note"], message: str, loud: bool = False) -> None:
     """One line on standard error."""
-    label, message = f"{kind}:", printable(message)
+    label = f"{kind}:"
+    message = printable(message)
     if wants_colour(sys.stderr):
         label = click.style(label, fg=_COLOURS[kind], bold=True)
         message = click.style(message, fg=_COLOURS[kind], bold=True) if loud else message

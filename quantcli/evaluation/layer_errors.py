@@ -35,10 +35,13 @@ def layer_errors(
     energies: dict[ir.Value, Array] = {}
     signature = Signature(reference.model)
     for batch in batches:
-        padding, wanted, found = signature.padding(batch), first.run(batch), second.run(batch)
+        padding = signature.padding(batch)
+        wanted = first.run(batch)
+        found = second.run(batch)
         for value, counterpart in pairs.items():
-            a, b = wanted[name_of(value)], found[name_of(counterpart)]
-            if sides := _at_real_positions(a, b, padding.real(name_of(value))):
+            ours = wanted[name_of(value)]
+            theirs = found[name_of(counterpart)]
+            if sides := _at_real_positions(ours, theirs, padding.real(name_of(value))):
                 energies[value] = energies.get(value, 0) + _energy(*sides)
     noise = {value: min(float(n / s), _RUIN) for value, (s, n) in energies.items() if s > 0}
     return sorted(_entries(reference.model.graph, noise), key=lambda row: -row["added_noise"])
@@ -99,9 +102,11 @@ def _is_float(array: object) -> bool:
 
 
 def _energy(reference: Array, other: Array) -> Array:
-    wanted, found = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
+    wanted = reference.astype(np.float64).ravel()
+    found = other.astype(np.float64).ravel()
     if not (kept := np.abs(wanted) < _MASK_MAGNITUDE).all():
-        wanted, found = wanted[kept], found[kept]
+        wanted = wanted[kept]
+        found = found[kept]
     found -= wanted
     noise = np.nan_to_num(np.einsum("i,i->", found, found), nan=np.inf, posinf=np.inf)
     return np.array([np.einsum("i,i->", wanted, wanted), noise])
