@@ -79,7 +79,9 @@ def compare(bench: Bench, workload: str, tool: str) -> Path:
     """Run `compare`, and give its report. The report's name changes with the model's bytes."""
     report = bench.record(workload, "compare", [tool])
     command = compare_command(bench, workload, tool, QUANTCLI)
-    bench.timed(workload, f"compare-{tool}", [*command, "--report", report], report)
+    page = bench.out / workload / f"compare-{tool}.html"  # to look into a disagreement
+    command += ["--report", report, "--report", page, "--show-samples", "3"]
+    bench.timed(workload, f"compare-{tool}", command, report)
     return report
 
 
