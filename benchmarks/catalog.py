@@ -31,15 +31,16 @@ PEERS = {
 }
 CORE = ["resnet50", "minilm", "distilbert", "vit", "ocr"]
 
+BASELINE = "baseline"  # the default model of the quantcli that --baseline names
 # The verdict must be right on good models and on ruined ones, so these are not the best peers.
 VERDICT_PEERS = {
-    "minilm": ["ort-default", "ort-dynamic"],
-    "yolo": ["ort-default", "ort-tuned"],
-    "ocr": ["ort-default", "ort-tuned"],
-    "reranker": ["ort-default", "ort-dynamic"],
-    "efficientnet": ["ort-default", "ort-tuned"],
-    "textdet": ["ort-default", "ort-tuned"],
-    "distilbert": ["ort-default", "ort-dynamic"],
+    "minilm": ["ort-default", "ort-dynamic", BASELINE],
+    "yolo": ["ort-default", "ort-tuned", BASELINE],
+    "ocr": ["ort-default", "ort-tuned", BASELINE],
+    "reranker": ["ort-default", "ort-dynamic", BASELINE],
+    "efficientnet": ["ort-default", "ort-tuned", BASELINE],
+    "textdet": ["ort-default", "ort-tuned", BASELINE],
+    "distilbert": ["ort-default", "ort-dynamic", BASELINE],
     "detr": ["ort-default", "ort-matmul"],
     "distilgpt2": ["ort-default", "ort-dynamic"],
     "piper": ["ort-default", "ort-matmul"],

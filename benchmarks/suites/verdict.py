@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import scoring, streams
 from benchmarks.bench import QUANTCLI, Bench
-from benchmarks.catalog import VERDICT_PEERS
+from benchmarks.catalog import BASELINE, VERDICT_PEERS
 from benchmarks.process import measure
 from benchmarks.suites.tallies import Case, case_tables
 
@@ -43,8 +43,10 @@ def workloads(bench: Bench) -> list[str]:
 def judge_peers(bench: Bench, workload: str) -> list[Case]:
     cases = []
     for peer in VERDICT_PEERS[workload]:
+        if peer == BASELINE and bench.baseline is None:
+            continue
         with bench.attempt(f"{workload}/{peer}"):
-            bench.peer(workload, peer)
+            make_model(bench, workload, peer)
             scores = bench.task_scores(workload, peer, third_of_test_set(bench, workload))
             case = Case(
                 name=f"{workload}/{peer}",
@@ -57,6 +59,17 @@ def judge_peers(bench: Bench, workload: str) -> list[Case]:
                 case = replace(case, baseline_verdict=baseline_verdict(bench, workload, peer))
             cases.append(case)
     return cases
+
+
+def make_model(bench: Bench, workload: str, peer: str) -> None:
+    model = bench.model(workload, peer)
+    if peer != BASELINE:
+        bench.peer(workload, peer)
+    elif not model.exists():
+        folder = bench.folder(workload)
+        arguments = [folder / "model.onnx", "--data", folder / "calib", "-o", model]
+        model.parent.mkdir(parents=True, exist_ok=True)
+        measure([bench.baseline, "quantize", *arguments], model.with_suffix(".log"))
 
 
 def judge_own_model(bench: Bench, workload: str) -> Case:
