@@ -46,13 +46,10 @@ TASKS = {
     "spectra": Task("audio", audio.answers, audio.score),
     "entities": Task("tagging", entities.answers, entities.score),
     "spans": Task("span", spans.answers, spans.score),
-    # quantcli scores a picture by its PSNR.
-    "pictures": Task(
-        "image", pictures.answers, pictures.score, ruined_below=90, same_measure=False
-    ),
+    "pictures": Task("image", pictures.answers, pictures.score, ruined_below=90),
     # The graph does not say that its decoder's threshold is 0.3.
     "notes": Task("multi-label", activity.note_answers, activity.score, same_measure=False),
-    # quantcli sees only the sequences that a recording keeps, and a denoiser's separate blocks.
-    "speech": Task("multi-label", activity.speech_answers, activity.score, same_measure=False),
+    "speech": Task("multi-label", activity.speech_answers, activity.score),
+    # quantcli sees a denoiser's separate blocks, and not their sum.
     "denoised": Task("audio", audio.overlapped_answers, audio.score, same_measure=False),
 }

@@ -14,10 +14,11 @@ _EXCLUDE = Column("To leave it in float", "flag")
 def parts(report: Report) -> Table:
     """With only one part, the headline has said it all."""
     columns = [
-        Column("Measure"),
         Column("Verdict", "tag"),
-        *numbers("Score", "95% interval", "Good from"),
-        Column("Of", "name"),
+        Column("Score", "number"),
+        Column("Measure"),
+        *numbers("95% interval", "Good from"),
+        Column("Output", "name"),
     ]
     listed = report["task"].get("parts", []) if "task" in report else []
     rows = [
@@ -31,9 +32,9 @@ def parts(report: Report) -> Table:
 def _part_cells(part: TaskPart) -> list[str]:
     """They are equal for the outputs that one measure reads together."""
     return [
-        part["measure"],
         part["verdict"],
         text.score(part["score"]),
+        part["measure"],
         "" if part["score"] is None else text.interval(part["low"], part["high"]),
         text.score(part["good"]),
     ]
