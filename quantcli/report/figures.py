@@ -133,9 +133,12 @@ def _quality(quality: Quality) -> Iterator[Figure]:
     if outputs := quality["outputs"]:
         # The output that gave the overall figure: a cache or a class number may score lower.
         name = min(outputs, key=lambda name: outputs[name]["sqnr"] != quality["sqnr"])
-        kind = "worst output" if len(outputs) > 1 else "output"
-        cosine = text.number(outputs[name]["cosine"], ".5f")
-        detail = f"{kind} {text.shorten(name, _LONGEST_NAME)}, cosine {cosine}"
+        where = text.shorten(name, _LONGEST_NAME)
+        if len(outputs) > 1:
+            where = f"worst output {where}"
+        elif not name.startswith("output"):
+            where = f"output {where}"
+        detail = f"{where}, cosine {text.number(outputs[name]['cosine'], '.5f')}"
         yield Figure("SQNR", text.decibels(quality["sqnr"]), [detail])
     if "accuracy" in quality and "reference_accuracy" in quality:
         new = quality["accuracy"]
