@@ -44,7 +44,8 @@ class LayerWriter:
             write_fp8(self._editor, layer, choice)
         if not choice.format.integer:
             return
-        affine = self._plan.input_affine(source)
+        join = self._plan.join_read_by(source)
+        affine = join.affine if join else self._plan.input_affine(source)
         rounding = self._rounded[source.key]
         rounded = rounding.weight
         bias = rounding.bias

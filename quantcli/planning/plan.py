@@ -47,12 +47,29 @@ class QdqPatterns:
 
 
 @dataclass(frozen=True)
+class Join:
+    """A Concat along channels whose parts stay on their own grids."""
+
+    parts: tuple[Affine, ...]
+    widths: tuple[int, ...]
+
+    @property
+    def affine(self) -> Affine:
+        """How its readers take the integers. Their weights and biases make up the difference."""
+        return Affine(max(part.scale for part in self.parts), 0, "uint8")
+
+
+@dataclass(frozen=True)
 class Plan:
     layers: Mapping[str, Choice]  # by Layer.key; a layer that is absent is left alone
     wiring: Wiring
     scales: Mapping[str, Scale]  # for every computed tensor that the wiring quantizes
     integer_nodes: frozenset[str] = frozenset()  # they run on integers with calibrated ranges
     patterns: QdqPatterns = QdqPatterns()
+    joins: Mapping[str, Join] = field(default_factory=dict)  # by the name of the Concat's result
+
+    def join_read_by(self, layer: Layer) -> Join | None:
+        return self.joins.get(name_of(layer.input)) if layer.input else None
 
     def input_affine(self, layer: Layer) -> Affine | None:
         """What quantizes the layer's input, where a calibrated range does."""

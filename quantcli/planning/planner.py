@@ -36,6 +36,7 @@ from quantcli.numerics.formats import (
 )
 from quantcli.planning.choices import at_precision, first_choice, has_kernel, left_alone
 from quantcli.planning.costs import Costs
+from quantcli.planning.joins import with_joins
 from quantcli.planning.placement import Penalties, place
 from quantcli.planning.plan import Choice, Plan, QdqPatterns, Wiring
 from quantcli.planning.prices import mean_prices
@@ -108,7 +109,8 @@ class Planner:
             unrounded = (node for node in ordered if name_of(node) in patterns.float_results)
             wiring = without_rounded_results(wiring, unrounded)
         scales = self.scales.of(wiring, clips or {})
-        return Plan(choices, wiring, scales, frozenset(map(name_of, nodes)), patterns)
+        plan = Plan(choices, wiring, scales, frozenset(map(name_of, nodes)), patterns)
+        return with_joins(plan, self.layers, self.scales) if self.weighs_costs else plan
 
     def integer_nodes_at(self, plan: Plan, penalties: Penalties) -> set[ir.Node]:
         """Those of `plan` that stay on integers when that costs more."""

@@ -30,25 +30,35 @@ def choose_patterns(
 
 def without_rounded_results(wiring: Wiring, convolutions: Iterable[ir.Node]) -> Wiring:
     """Their results stay float, to the end of a SiLU."""
-    floats, readers, clamps = set[str](), set[str](), set[str]()
+    floats: set[str] = set()
+    readers: set[str] = set()
+    clamps: set[str] = set()
     for conv in convolutions:
-        (result,), clamp = integer_results(conv), trailing_clamp(conv.outputs[0])
+        (result,) = integer_results(conv)
         silu = silu_of(result)
         floats |= {name_of(result), *(name_of(node.outputs[0]) for node in silu[:1])}
         readers |= set(map(name_of, silu))
-        clamps |= {name_of(clamp)} if clamp else set()
+        if clamp := trailing_clamp(conv.outputs[0]):
+            clamps.add(name_of(clamp))
     reads = frozenset(use for use in wiring.reads if use[0] not in readers)
     return replace(
         wiring, written=wiring.written - floats, reads=reads, absorbed=wiring.absorbed - clamps
     )
 
 
+def is_pointwise(layer: Layer) -> bool:
+    """Whether it is a dense 1x1 convolution with no padding."""
+    is_dense = layer.kind == "conv" and layer.groups == 1
+    return (
+        is_dense
+        and layer.shape[2:] == (1, 1)
+        and not any(layer.node.attributes.get_ints("pads", ()))
+    )
+
+
 def _writes_floats(layer: Layer, nodes: Collection[ir.Node]) -> bool:
     """A SiLU is as fast in float, and any other float reader would only undo the rounding."""
-    settings = layer.node.attributes
-    if layer.kind != "conv" or layer.groups > 1 or layer.shape[2:] != (1, 1):
-        return False
-    if any(settings.get_ints("pads", ())) or max(settings.get_ints("strides", [1])) > 1:
+    if not is_pointwise(layer) or max(layer.node.attributes.get_ints("strides", [1])) > 1:
         return False
     (result,) = integer_results(layer.node)
     is_silu = result is layer.node.outputs[0] and bool(silu_of(result))

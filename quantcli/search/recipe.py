@@ -9,6 +9,7 @@ import onnx_ir as ir
 from quantcli.algorithms.rounder import Rounder
 from quantcli.emission import emit
 from quantcli.numerics.affine import Range
+from quantcli.planning.joins import round_joined
 from quantcli.planning.plan import Choice, Plan
 from quantcli.planning.planner import Planner
 from quantcli.planning.rounding import round_layers
@@ -32,6 +33,10 @@ class Recipe:
     ) -> ir.Model:
         planner = self.planner
         layers = planner.layers
-        rounded = round_layers(layers, self.plan, self.rounder, progress, label)
+        plan = self.plan
+        plain = [layer for layer in layers if not plan.join_read_by(layer)]
+        rounded = round_layers(plain, plan, self.rounder, progress, label)
+        for layer in filter(plan.join_read_by, layers):
+            rounded[layer.key] = round_joined(layer, plan, self.rounder)
         ranges = planner.statistics if in_half else None
-        return emit(planner.model.clone(), layers, self.plan, rounded, planner.target, ranges)
+        return emit(planner.model.clone(), layers, plan, rounded, planner.target, ranges)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.graphs import batches, build, on_integers, operators, quantized
+from tests.graphs import batches, build, on_integers, operators, quantized, weight
 
 WEIGHTS = {"first": (32, 32, 3, 3), "point": (32, 32, 1, 1), "last": (32, 32, 3, 3), "bias": (32,)}
 WIDE = "Conv <pads = [1,1,1,1]>"
@@ -92,3 +92,41 @@ def test_attention_transposes_its_keys_in_the_product(keys, fused):
     result = quantized(model, batches(model, t=24), effort="fast")
     assert operators(result.model)["FusedMatMul"] == fused
     assert result.sqnr() > 30
+
+
+def joining(reader="y = Conv(c, mix, bias)", outputs="float[] y"):
+    """The parts have zero points and scales that lie far apart."""
+    text = f"""(float[n,32,24,20] x) => ({outputs}) {{
+        a = {WIDE} (x, first) l = {WIDE} (x, loud) r = Relu(l)
+        c = Concat <axis = 1> (a, r) [reader] {reader} }}"""
+    mix = weight(32, 64, 1, 1) * np.float32([1, 1 / 20]).repeat(32)[:, None, None]
+    return build(text, **WEIGHTS, loud=weight(32, 32, 3, 3) * 20, mix=mix, wide=(32, 64, 3, 3))
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+@pytest.mark.parametrize(
+    "reader",
+    ["y = Conv(c, mix, bias)", f"p = Conv <strides = [2,2]> (c, mix) y = {WIDE} (p, last)"],
+)
+def test_a_concat_before_a_pointwise_convolution_copies_its_integers(reader, effort):
+    model = joining(reader)
+    result = quantized(model, batches(model, n=1), effort=effort, without=["guard"])
+    assert (result.kernels["QLinearConcat"], result.kernels["Concat"]) == (0, 1)
+    assert result.layers["reader"]["integer_kernel"]
+    # On the loud part's grid, the quiet one would keep under 4 bits.
+    assert result.sqnr() > 29 > 25 > on_integers(model, result.data).sqnr()
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"reader": "y = Conv <pads = [1,1,1,1]> (c, mix, bias)"},
+        {"reader": "y = Conv(c, wide)"},
+        {"reader": "y = Conv(c, mix) z = Conv(c, wide)", "outputs": "float[] y, float[] z"},
+        {"outputs": "float[] y, float[] c"},
+    ],
+)
+def test_a_concat_that_anything_else_reads_has_one_grid(parts):
+    result = fast(joining(**parts))
+    assert not [name for name in result.stored if "joined" in name]
+    assert result.sqnr() > 15

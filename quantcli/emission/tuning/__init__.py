@@ -3,6 +3,7 @@
 from quantcli.emission.tuning.attention import transpose_keys_in_product
 from quantcli.emission.tuning.depthwise import widen_depthwise
 from quantcli.emission.tuning.hard_gates import hard_sigmoid_on_integers, hard_swish_on_integers
+from quantcli.emission.tuning.joins import join_integers
 from quantcli.emission.tuning.pointwise import pointwise_as_product
 from quantcli.emission.tuning.pooling import pool_channels_last
 from quantcli.emission.tuning.prelu import spell_out_prelu
@@ -32,6 +33,8 @@ def tune(editor: Editor, plan: Plan) -> None:
     for node in list(editor.model.graph.all_nodes()):
         if name_of(node) in plan.integer_nodes and op_name(node) == "Conv":
             widen_depthwise(editor, node, plan.integer_nodes)
+        elif join := plan.joins.get(name_of(node.outputs[0])):
+            join_integers(editor, node, join)
     for node in reversed(list(editor.model.graph.all_nodes())):
         if name_of(node) in plan.integer_nodes and (merge := _INTO_KERNEL.get(op_name(node))):
             merge(editor, node, plan.wiring.absorbed)
