@@ -94,6 +94,8 @@ def _at_real_positions(a: Array, b: Array, mask: Array | None) -> tuple[Array, A
     if a.shape == b.shape:
         return real, without_padding(b, mask)
     is_packed = a.ndim == b.ndim > 1 and b.shape[1:] in (a.shape[1:], (1, *a.shape[2:]))
+    if is_packed and a.size == b.size:
+        return real, without_padding(b.reshape(a.shape), mask)
     return (real, b) if is_packed and real.size == b.size else None
 
 

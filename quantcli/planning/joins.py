@@ -33,9 +33,10 @@ def with_joins(plan: Plan, layers: Sequence[Layer], scales: Scales) -> Plan:
     }
     joins = {}
     for value in dict.fromkeys(readers.values()):
-        if value is not None and not scales.is_set_by_rule(name_of(value)):
-            if join := _join_of(value, plan, readers):
-                joins[name_of(value)] = join
+        if value is None or scales.is_set_by_rule(name_of(value)):
+            continue
+        if join := _join_of(value, plan, readers):
+            joins[name_of(value)] = join
     unused = {
         name: Scale(plan.scales[name].affine, "unused: its parts keep their own") for name in joins
     }

@@ -12,7 +12,8 @@ CONSTANTS = {
     "one": 1.0, "naught": 0.0, "lowest": LOWEST, "mild": -5.0, "root": 8**0.5, "half": 0.6,
     "at0": [0], "at1": [1], "at2": [2], "at12": [1, 2], "at23": [2, 3], "starts": [0, 0],
     "heads": [0, 0, 2, 8], "joined": [0, 0, 16], "flat": [-1, 16], "two": [2], "eight": [8],
-    "at13": [1, 3], "free": [-1], "first": np.int64(0), "second": np.int64(1), "last": np.int64(-1),
+    "free": [-1], "first": np.int64(0), "second": np.int64(1), "last": np.int64(-1),
+    "thousands": -1e4, "at13": [1, 3],
 }  # fmt: skip
 
 KEY_MASK = (

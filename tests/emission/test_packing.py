@@ -108,10 +108,21 @@ def test_an_output_with_rows_for_padding_needs_leave():
     source = encoder(ending=HIDDEN)
     packing, written = packed(source)
     assert (packing.done, packing.padded_outputs) == (False, ("y",))
-    assert operators(written) == operators(source)
+    assert operators(written)["FusedMatMul"] == 2
+    assert rows_through_layers(packed(source)[1], tokens("1100")) == 4
+    assert_same(source, written, BATCHES)
     packing, written = packed(source, changes_outputs=True)
     assert packing.done
     assert_same(source, written, BATCHES, only_real=True)
+
+
+@pytest.mark.parametrize("weights", [POSITION_BIAS, CAUSAL, GUARDED])
+@pytest.mark.parametrize("fill", ["lowest", "thousands"])
+def test_padded_rows_that_are_kept_stay_the_same(weights, fill):
+    source = encoder(mask=KEY_MASK.format(fill), weights=weights, ending=HIDDEN)
+    # Such a fill rounds the scores of a sample with no real token to three decimals.
+    batches = BATCHES if fill == "lowest" else BATCHES[1:3]
+    assert_same(source, packed(source)[1], batches)
 
 
 def test_the_caller_may_pick_a_position():

@@ -30,19 +30,18 @@ def skip_padding(
     """Rewrite `model` in place, or leave it alone if real tokens' results might change.
 
     With `changes_outputs`, an output's rows for padding may get other finite values. `picked`
-    names the positions that the caller reads from those outputs, padded or not.
+    names the positions that the caller reads from those outputs, padded or not. Without it,
+    such a model computes every row, and only gets the faster attention.
     """
     try:
         inputs = token_inputs(model)
         region = Region(model, inputs, runtime)
-    except Unproved as reason:
-        return Packing(reason=str(reason))
+    except Unproved as doubt:
+        return Packing(reason=str(doubt))
     padded = tuple(region.padded_outputs)
-    if padded and not changes_outputs:
-        return Packing(
-            reason=f"its output {padded[0]!r} has rows for padding", padded_outputs=padded
-        )
+    skips = changes_outputs or not padded
     region.tracker.picked.update(picked)
-    Packer(model, inputs, region).run()
+    Packer(model, inputs, region, skips=skips).run()
     forget_shapes(model)
-    return Packing(done=True, padded_outputs=padded)
+    reason = "" if skips else f"its output {padded[0]!r} has rows for padding"
+    return Packing(skips, reason, padded)

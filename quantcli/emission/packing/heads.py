@@ -41,6 +41,7 @@ class Masking:
     scores: ir.Value
     biases: tuple[ir.Value, ...]
     add: ir.Node
+    hides_padding_from_all: bool  # from padded queries too
 
 
 def split_operands(
@@ -73,7 +74,8 @@ def masking_after(region: Region, product: ir.Node, keys: Heads) -> Masking | No
     keeps_shape = all(probe.shapes[total] == probe.shapes[scores] for probe in region.probes)
     if not over_keys or not keeps_shape or any(bias in region.positions for bias in biases):
         return None
-    return Masking(scores, tuple(biases), add)
+    hidden = (probe.blocked[node] | probe.real[:, None, None] for probe in region.probes)
+    return Masking(scores, tuple(biases), add, all(map(np.all, hidden)))
 
 
 def _split_heads(region: Region, operand: ir.Value, packed: Collection[ir.Value]) -> Heads | None:

@@ -24,12 +24,16 @@ _NEGLIGIBLE_SCORE = np.float32(-32)
 
 
 class Packer:
-    def __init__(self, model: ir.Model, inputs: TokenInputs, region: Region) -> None:
+    def __init__(
+        self, model: ir.Model, inputs: TokenInputs, region: Region, *, skips: bool
+    ) -> None:
+        """Without `skips`, padded rows are computed as before, and only attention changes."""
+        self._inputs = inputs
+        self._skips = skips
         self._model = model
         self._region = region
         self._editor = Editor(model)
         self._order = list(model.graph)
-        self._rows = Rows(self._editor, inputs, region.tracker.picked)
         self._packed: dict[ir.Value, RowShape] = {}
         for node in region.nodes:
             for value in node.outputs:
@@ -57,15 +61,23 @@ class Packer:
             for index, heads in enumerate(split_operands(region, node, self._packed))
             if heads is not None
         ]
-        maskings = [masking_after(region, node, keys) for node, index, keys in splits if index == 1]
+        maskings = {
+            node: masking
+            for node, index, keys in splits
+            if index == 1 and (masking := masking_after(region, node, keys))
+            if self._skips or masking.hides_padding_from_all
+        }
+        if not (self._skips or maskings):
+            return
+        self._rows = Rows(self._editor, self._inputs, region.tracker.picked, skips=self._skips)
         for node, index, value, shape, joined in entries:
             node.replace_input_with(index, self._pack(node, value, shape, joined))
         for node in self._order:
             if node in region.nodes and op_name(node) in RESHAPES:
                 self._reshape_packed(node)
         for node, index, heads in splits:
-            self._read_heads(node, index, heads)
-        for masking in filter(None, maskings):
+            self._read_heads(node, index, heads, copies=index == 1 and node in maskings)
+        for masking in maskings.values():
             masking.add.replace_input_with(0, masking.scores)
             masking.add.replace_input_with(1, self._soft_bias(masking.add, masking.biases))
         for value in (*self._packed, *self._bypassed):
@@ -121,10 +133,12 @@ class Packer:
                 padded.doc_string = value.doc_string
         graph.remove(end)
 
-    def _read_heads(self, product: ir.Node, index: int, heads: Heads) -> None:
+    def _read_heads(self, product: ir.Node, index: int, heads: Heads, *, copies: bool) -> None:
         """FusedMatMul reads [length, batch, heads, width] as [batch, heads, length, width]."""
         step = self._editor.steps(product, f"{name_of(heads.source)}_heads")
-        operand = self._rows.split_heads(step, heads.source, heads.count, heads.width)
+        operand = self._rows.split_heads(
+            step, heads.source, heads.count, heads.width, copies=copies
+        )
         for scaling in heads.scalings:  # the runtime moves a constant one into the product
             operand = step(scaling.op_type, operand, scaling.inputs[1])
         self._bypassed += [node.outputs[0] for node in (*heads.movers, *heads.scalings)]
