@@ -24,6 +24,7 @@ Algorithm: TypeAlias = Literal[
     "equalization",
     "extremes",
     "clipping",
+    "task-ranges",
     "gptq",
     "adaround",
     "bias-correction",

@@ -1,4 +1,4 @@
-"""Activations and their gradients, for reconstructing a layer's output through them."""
+"""Activations and their gradients."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from quantcli.arrays import Array
+
+_GELU_GATE = 1.702
 
 
 class Activation(Protocol):
@@ -25,6 +27,27 @@ def clip_gradient(y: Array, gradient: Array, low: float, high: float) -> Array:
 def hard_swish_gradient(x: Array, gradient: Array) -> Array:
     _same_shape(x, gradient)
     return gradient * np.where(x >= 3, 1, np.where(x > -3, x / 3 + 0.5, 0)).astype(gradient.dtype)
+
+
+def gelu_gradient(x: Array, gradient: Array) -> Array:
+    """Of x sigmoid(1.702 x), whose slope is within 0.03 of GELU's and far cheaper."""
+    _same_shape(x, gradient)
+    gate = sigmoid(_GELU_GATE * x)
+    return gradient * gate * (1 + _GELU_GATE * x * (1 - gate))
+
+
+def layer_norm_gradient(x: Array, gradient: Array, epsilon: float) -> Array:
+    """Over the last axis, with no gain."""
+    _same_shape(x, gradient)
+    centred = x - x.mean(-1, keepdims=True)
+    deviation = np.sqrt(np.square(centred).mean(-1, keepdims=True) + epsilon)
+    normal = centred / deviation
+    along = (gradient * normal).mean(-1, keepdims=True)
+    return (gradient - gradient.mean(-1, keepdims=True) - normal * along) / deviation
+
+
+def sigmoid(x: Array) -> Array:
+    return (1 + np.tanh(x / 2)) / 2
 
 
 @dataclass(frozen=True)

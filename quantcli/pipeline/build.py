@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -173,6 +173,7 @@ class _Builder:
             runtime = runtime_of(config).simulator(self._source.path)
             judged = [entry.batch for entry in studied.judged]
             judge = Judge(model, judged, runtime, self._criteria, journal)
+            studied = replace(studied, task=judge.task)
             progress = self._job.progress
             search = Search(config, goal, studied, judge, progress, budget=budget, fits=fits)
             outcome = search.run(recipe)

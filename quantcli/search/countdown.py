@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from quantcli.progress import Progress, forecast
 
 # About how long a stage takes, in trials. A step that is not listed is a trial and a little work.
-_TRIALS = {"nearest rounding": 1.0, "gptq": 3.0, "adaround": 20.0, "ranking": 6.0, "verifying": 2.0}
+_TRIALS = {
+    "nearest rounding": 1.0,
+    "task-ranges": 4.0,
+    "gptq": 3.0,
+    "adaround": 20.0,
+    "ranking": 6.0,
+    "verifying": 2.0,
+}
 _TRIALS_IN_A_STEP = 1.5
 
 

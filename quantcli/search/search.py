@@ -16,7 +16,7 @@ from quantcli.search.mixed_precision import MixedPrecision
 from quantcli.search.objective import TIME_WEIGHT
 from quantcli.search.recipe import Recipe
 from quantcli.search.sensitivity import rank_layers
-from quantcli.search.steps import STEPS, Proposal, equalized, is_tunable
+from quantcli.search.steps import COSTLY, STEPS, Proposal, equalized, is_tunable
 from quantcli.search.study import Study
 
 _MIXED_PRECISION: Algorithm = "guard"  # its name in --without, and among the report's steps
@@ -107,6 +107,9 @@ class Search:
     def _improved(self, best: Trial, names: Iterable[Algorithm]) -> Trial:
         for name in filter(self._is_wanted, names):
             self._countdown.begin(name)
+            is_safe = self._goal.loss_factor(best.judgement) >= _SAFELY_MET
+            if name in COSTLY and is_safe and self._config.effort != "thorough":
+                continue
             while proposal := STEPS[name](best.recipe, self._study, self._progress):
                 trial = self._tried(name, proposal, best)
                 best = trial or best
@@ -258,7 +261,8 @@ def _unmasks(before: Judgement, after: Judgement) -> bool:
 
 def without_samples(recipe: Recipe, config: QuantizationSettings) -> Outcome:
     """Only equalization can run on statistics alone, and nothing then checks it."""
-    names = [name for name in (*STEPS, _MIXED_PRECISION) if name not in ("adaround", "extremes")]
+    unlisted = {"adaround", "extremes", *COSTLY}
+    names = [name for name in (*STEPS, _MIXED_PRECISION) if name not in unlisted]
     steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in names]
     if config.method == "auto" and "equalization" not in config.without and config.calibration:
         candidate, groups = equalized(recipe, {})

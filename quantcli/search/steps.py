@@ -23,6 +23,7 @@ from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
 from quantcli.search.recipe import Recipe
 from quantcli.search.study import Study, loaded
+from quantcli.search.task_ranges import ranges_by_gradient
 
 _PARTS, _FEWEST_IN_A_PART = 4, 8  # of the feature maps, by depth
 _LEVELS = {"full": 127, "pairs": 100, "reduce_range": 64}
@@ -109,6 +110,16 @@ def _residual_ranges(recipe: Recipe, study: Study, progress: Progress) -> dict[s
     return ranges
 
 
+def _fit_ranges_to_task(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
+    if recipe.planner.target.wide_activations:
+        return None
+    clips = ranges_by_gradient(recipe, study, progress)
+    if not clips:
+        return None
+    detail = f"{len(clips)} range(s) chosen by their effect on the task"
+    return Proposal(replace(recipe, clips={**recipe.clips, **clips}), detail)
+
+
 def _rounding(name: Algorithm, detail: str) -> Propose:
     """The work is done by `round_layers`, as the recipe is built."""
     return lambda recipe, *_: Proposal(
@@ -127,9 +138,11 @@ STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
     "gptq": _rounding("gptq", "rounding errors compensated through the Hessian"),
     "clipping": _clip,
     "extremes": _keep_extremes,
+    "task-ranges": _fit_ranges_to_task,
     "adaround": _rounding("adaround", "gradient-based rounding"),
     "bias-correction": _correct_biases,
 }
+COSTLY: frozenset[Algorithm] = frozenset({"task-ranges"})  # not for a goal that is safely met
 
 
 def is_tunable(recipe: Recipe, layer: Layer) -> bool:

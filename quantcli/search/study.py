@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import onnx_ir as ir
@@ -13,6 +13,8 @@ from quantcli.calibration.statistics import TensorStatistics, merged
 from quantcli.calibration.walk import BlockWalk
 from quantcli.config.quantization import QuantizationSettings
 from quantcli.data.split import DataSplit, Kept, Numbered
+from quantcli.evaluation.tasks.task import Task
+from quantcli.evaluation.tasks.tensor import Tensor
 from quantcli.graph.layers import Layer, find_layers
 from quantcli.numerics.formats import FORMATS
 from quantcli.progress import Progress
@@ -31,6 +33,7 @@ class Study:
     fit_statistics: Mapping[str, TensorStatistics]  # over a few of the sampled ones
     others: Sequence[Kept]  # some of the other batches, to observe again
     observe: Observe
+    task: Task = field(default_factory=Tensor)  # as the judge reads it
 
 
 def study(

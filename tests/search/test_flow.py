@@ -123,6 +123,13 @@ def test_a_step_is_kept_unless_it_adds_loss_and_repeats_while_it_is_kept(searche
     assert searched(Judge(0.1, x=2)).log.count("extremes undone") == 1
 
 
+def test_a_costly_step_is_spared_where_the_goal_is_safely_met(searched, monkeypatch):
+    monkeypatch.setattr(search, "COSTLY", {"gptq"})
+    assert "g" in searched(Judge(0.1)).recipe.taken
+    assert "g" not in searched(Judge(1e-9)).recipe.taken
+    assert "g" in searched(Judge(1e-9), effort="thorough").recipe.taken
+
+
 def test_the_settings_say_which_steps_run(searched):
     assert searched(Judge(0.1), effort="thorough").recipe.taken == "egxxxa"
     assert searched(Judge(0.1), fits=False).log == ["nearest rounding kept", "guard kept"]
