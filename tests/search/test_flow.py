@@ -125,7 +125,7 @@ def test_a_step_is_kept_unless_it_adds_loss_and_repeats_while_it_is_kept(searche
 
 def test_a_costly_step_is_spared_where_the_goal_is_safely_met(searched, monkeypatch):
     monkeypatch.setattr(search, "COSTLY", {"gptq"})
-    assert "g" in searched(Judge(0.1)).recipe.taken
+    assert "g" in searched(Judge(100)).recipe.taken
     assert "g" not in searched(Judge(1e-9)).recipe.taken
     assert "g" in searched(Judge(1e-9), effort="thorough").recipe.taken
 
