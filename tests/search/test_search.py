@@ -23,7 +23,8 @@ def fragile():
 
 def guarded(**settings):
     model = fragile()
-    settings = {"effort": "balanced", "without": ["equalization", "clipping"]} | settings
+    without = ["equalization", "clipping", "task-ranges"]
+    settings = {"effort": "balanced", "without": without} | settings
     return on_integers(model, batches(model, 24, t=32), **settings)
 
 
@@ -142,7 +143,7 @@ def test_a_step_that_still_does_harm_after_the_guard_stays_undone(monkeypatch):
     spoil_gptq(monkeypatch, lambda layer, _: layer.name == "last")
     result = guarded()
     assert gptq_outcomes(result) == ["undone"]
-    without = guarded(without=["equalization", "clipping", "gptq"])
+    without = guarded(without=["equalization", "clipping", "task-ranges", "gptq"])
     assert result.path.read_bytes() == without.path.read_bytes()
 
 
