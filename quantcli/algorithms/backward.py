@@ -40,7 +40,7 @@ class Backward:
         """Each gradient as soon as it is whole, so that few are held at once."""
         pending = dict(seeds)
         for node in reversed(self._nodes):
-            names = [name_of(value) for value in node.outputs]
+            names = [name_of(value) for value in node.outputs if value.name]
             found = [pending.pop(name, None) for name in names]
             if all(gradient is None for gradient in found):
                 continue

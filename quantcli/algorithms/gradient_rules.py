@@ -70,8 +70,9 @@ def _conv(node: ir.Node, index: int, inputs: Sequence[Array], y: Array, g: Array
     groups = node.attributes.get_int("group", 1)
     total, taps, inside = _windows(node, weight.shape[2:], x, y)
     grouped = g.reshape(len(g), groups, -1, math.prod(g.shape[2:]))
+    by_tap = np.moveaxis(weight, (0, 1), (-2, -1))
     for tap, window in taps:
-        matrices = weight[:, :, *tap].reshape(groups, -1, weight.shape[1]).swapaxes(1, 2)
+        matrices = by_tap[tap].reshape(groups, -1, weight.shape[1]).swapaxes(1, 2)
         if matrices.shape[2] == 1:
             share = matrices * grouped
         else:
@@ -136,7 +137,9 @@ def _slice(node: ir.Node, index: int, inputs: Sequence[Array], y: Array, g: Arra
 def _gather(node: ir.Node, index: int, inputs: Sequence[Array], y: Array, g: Array) -> Array:
     total = np.zeros_like(inputs[0])
     axis = node.attributes.get_int("axis", 0) % total.ndim
-    np.add.at(total, (*[slice(None)] * axis, inputs[1]), g)
+    picks = inputs[1]
+    picked = np.moveaxis(g, range(axis, axis + picks.ndim), range(picks.ndim))
+    np.add.at(np.moveaxis(total, axis, 0), picks, picked)
     return total
 
 

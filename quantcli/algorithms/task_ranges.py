@@ -40,7 +40,7 @@ class GradientHistogram:
     def add(self, values: Array, gradient: Array) -> None:
         # The bins lie on multiples of their width, so that zero, which is never rounded, has one.
         places = values * np.float32(1 / self._width) + np.float32(0.5 - self._first)
-        bins = places.clip(0, _BINS - 1, out=places).astype(np.intp).ravel()
+        bins = np.fmin(np.fmax(places, 0), _BINS - 1).astype(np.intp).ravel()  # NaN too
         weights = gradient.astype(np.float64).ravel()
         self.signed.append(np.bincount(bins, weights, _BINS).astype(np.float32))
         self.squared += np.bincount(bins, np.square(weights, out=weights), _BINS)

@@ -25,6 +25,7 @@ from quantcli.search.study import Study, loaded
 _MOST_VALUES = 3e8
 _FEWEST_BATCHES = 8  # on fewer, a range would clip what they happen to lack
 _MOST_BATCHES = 32
+_SIGNS = np.array([-1, 1], np.float32)
 
 
 class _Silu(NamedTuple):
@@ -75,19 +76,22 @@ def _gather(
     }
     if not histograms:
         return {}
-    shown = {*outputs, *backward.needed, *(binned_by[name] for name in histograms)}
+    needed = backward.needed
+    shown = {*outputs, *needed, *(binned_by[name] for name in histograms)}
     runtime = OnnxRuntime(study.observe.label, threads=study.observe.config.threads)
     session = runtime.open(with_fixed_draws(expose(model, shown)[0]))
     signature = Signature(model)
     random = np.random.default_rng(recipe.rounder.seed)
     for _, _, batch in loaded(batches, "Tracing gradients", progress):
         tensors = {**batch, **session.run(batch)}
+        if not all(tensors[name].size for name in needed):
+            continue
         answers = {name: tensors[name] for name in outputs}
         answers = {name: array for name, array in answers.items() if isinstance(array, np.ndarray)}
         with np.errstate(all="ignore"):  # a histogram that is not finite goes unused
             weights = salience(study.task, batch, answers, signature.padding(batch))
             seeds = {
-                name: array * random.choice(np.float32([-1, 1]), array.shape)
+                name: array * random.choice(_SIGNS, array.shape)
                 for name, array in weights.items()
             }
             for name, gradient in backward.run(tensors, seeds):

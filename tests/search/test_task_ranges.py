@@ -35,6 +35,13 @@ def test_both_sides_of_a_silu_end_where_its_results_stop_mattering():
     assert -0.4 <= after[0] < -0.25  # a SiLU's least value is -0.278
 
 
+def test_a_histogram_with_a_gradient_that_is_not_finite_goes_unused():
+    histogram = histogram_of(1)
+    assert histogram.is_usable
+    histogram.add(np.float32([np.nan, np.inf]), np.float32([np.nan, 1]))
+    assert not histogram.is_usable
+
+
 def test_only_likely_boxes_count_and_small_ones_more():
     output = np.zeros((1, 6, 3), np.float32)
     output[0, :4] = [[50], [50], [10], [10]]
