@@ -17,7 +17,8 @@ from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Range
 
 _SHARES = np.geomspace(1, 0.25, 13)  # of each extreme
-_MOST_CLIPPED, _QUANTILE_VALUES = 0.002, 50_000  # a share of the values, judged from this many
+_MOST_CLIPPED = 0.002  # a share of the values
+_QUANTILE_VALUES = 50_000  # judged from this many
 _SKETCH = 64  # random projections of the output channels, which preserve the error's norm
 
 
@@ -25,15 +26,18 @@ def best_range(
     span: Range, steps: int, layers: Sequence[Layer], samples: Samples, seed: int
 ) -> Range:
     """Each layer's error counts relative to its own output."""
-    lows, highs = min(span[0], 0) * _SHARES, max(span[1], 0) * _SHARES
+    lows = min(span[0], 0) * _SHARES
+    highs = max(span[1], 0) * _SHARES
     step = (highs - lows[:, None]) / steps
     error = np.zeros(step.shape)
     for layer in layers:
-        rows, weight = samples.rows(layer), _sketch(layer.matrix(), seed)
+        rows = samples.rows(layer)
+        weight = _sketch(layer.matrix(), seed)
         signal = np.square(rows[:, ::8] @ weight, dtype=np.float64).sum((0, 2)).mean()
         # Zero is exact, so only the other values carry rounding noise.
         exposure = ((rows[:, ::8] != 0).mean(1) * np.square(weight, dtype=np.float64).sum(2)).sum()
-        below, above = _clipping(rows, weight, lows, -1), _clipping(rows, weight, highs, 1)
+        below = _clipping(rows, weight, lows, -1)
+        above = _clipping(rows, weight, highs, 1)
         error += (step**2 / 12 * exposure + below[:, None] + above) / max(signal, 1e-300)
     low, high = np.unravel_index(error.argmin(), error.shape)
     return float(lows[low]), float(highs[high])
@@ -50,7 +54,9 @@ def _sketch(weight: Array, seed: int) -> Array:
 def _clipping(rows: Array, weight: Array, limits: Array, sign: int) -> Array:
     """The output's squared error a row, for each limit. Few values pass it, so they go sparse."""
     groups, count, inputs = rows.shape
-    flat, limits, errors = rows.reshape(-1), sign * limits, np.full(len(limits), np.inf)
+    flat = rows.reshape(-1)
+    limits = sign * limits
+    errors = np.full(len(limits), np.inf)
     crowded = np.quantile(sign * flat[:: len(flat) // _QUANTILE_VALUES + 1], 1 - _MOST_CLIPPED)
     tried = max(1, int(np.count_nonzero(limits > crowded)))
     tightest = float(limits[tried - 1])
@@ -58,7 +64,8 @@ def _clipping(rows: Array, weight: Array, limits: Array, sign: int) -> Array:
     values = sign * flat[places]
     for index in reversed(range(tried)):
         beyond = values > limits[index]
-        places, values = places[beyond], values[beyond]
+        places = places[beyond]
+        values = values[beyond]
         row, column = np.divmod(places, inputs)
         entries = (values - np.float32(limits[index]), (row, row // count * inputs + column))
         excess = csr_array(entries, (groups * count, groups * inputs))

@@ -19,7 +19,8 @@ def with_surviving_values(
 ) -> tuple[ir.Model, dict[str, str]]:
     """A copy that computes max(x, -skip) too, with its name for each x among `operands`."""
     model = model.clone()
-    editor, surviving = Editor(model), {}
+    editor = Editor(model)
+    surviving = {}
     for add in [node for node in model.graph if op_name(node) == "Add"]:
         clamp = trailing_clamp(add.outputs[0])
         if clamp is None or (clamp_bounds(clamp) or (1,))[0] or any(map(is_constant, add.inputs)):

@@ -12,11 +12,14 @@ from quantcli.planning.plan import Plan
 from quantcli.planning.target import Target
 
 _SIXTEEN_BIT_OPSET = 21
-_GAIN, _SHIFT = 1, 2  # a normalization's inputs
+# A normalization's inputs.
+_GAIN = 1
+_SHIFT = 2
 
 
 def wire(editor: Editor, plan: Plan, target: Target) -> None:
-    wiring, pairs = plan.wiring, _Pairs(editor)
+    wiring = plan.wiring
+    pairs = _Pairs(editor)
     for node in list(editor.model.graph.all_nodes()):
         if name_of(node) in wiring.absorbed and (source := node.inputs[0]) is not None:
             absorb(source.producer() or node, source, node)
@@ -66,7 +69,8 @@ class _Pairs:
 
     def make(self, value: ir.Value, affine: Affine) -> list[ir.Node]:
         """Q and DQ; for a constant, a DQ of its integers."""
-        editor, name = self._editor, name_of(value)
+        editor = self._editor
+        name = name_of(value)
         if affine not in self._parameters:
             self._parameters[affine] = [
                 editor.constant(f"{name}_scale", np.float32(affine.scale)),

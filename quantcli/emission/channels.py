@@ -18,13 +18,16 @@ _FLOAT = ir.DataType.FLOAT
 
 class ChannelWriter:
     def __init__(self, editor: Editor, target: Target) -> None:
-        self._editor, self._target = editor, target
+        self._editor = editor
+        self._target = target
         self._stored: dict[tuple[Rounded, ir.Graph | None], ir.Value] = {}
         self._dynamic: dict[tuple[ir.Value | None, ir.Graph | None], ir.Node] = {}
         self._tokens: dict[tuple[ir.Value | None, ir.Graph | None], TokenRows] = {}
 
     def write_dequantized(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
-        editor, node, name = self._editor, layer.node, name_of(layer.weight)
+        editor = self._editor
+        node = layer.node
+        name = name_of(layer.weight)
         flips_first = layer.transposed and self._target.transposes_integers
         zeros = np.zeros(layer.outputs if choice.per_channel else (), np.int8)
         inputs = [
@@ -41,7 +44,9 @@ class ChannelWriter:
 
     def write_stored(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
         """The runtime folds Cast and Mul as it loads, so the layer runs at float speed."""
-        editor, node, name = self._editor, layer.node, name_of(layer.weight)
+        editor = self._editor
+        node = layer.node
+        name = name_of(layer.weight)
         shape = [1] * len(layer.shape)
         shape[1 - layer.axis if layer.transposed else layer.axis] = -1
         scale = editor.constant(f"{name}_scale", rounded.grid.scale.reshape(shape))
@@ -60,7 +65,9 @@ class ChannelWriter:
         editor.follow(node.outputs[0], [scales, wide_rows, rows], "int8")
 
     def write_dynamic(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
-        editor, node, name = self._editor, layer.node, name_of(layer.node.outputs[0])
+        editor = self._editor
+        node = layer.node
+        name = name_of(layer.node.outputs[0])
         key = node.inputs[0], node.graph
         if key not in self._dynamic:
             self._dynamic[key] = editor.make(
@@ -73,7 +80,8 @@ class ChannelWriter:
         replace_product(editor, node, chain)
 
     def write_per_token(self, layer: Layer, choice: Choice, rounded: Rounded) -> None:
-        editor, node = self._editor, layer.node
+        editor = self._editor
+        node = layer.node
         key = node.inputs[0], node.graph
         if key not in self._tokens:
             self._tokens[key] = quantize_rows(editor, node, RowGrid(lower_bound(node.inputs[0])))
@@ -95,7 +103,8 @@ class ChannelWriter:
 
     def _integers(self, layer: Layer, rounded: Rounded, transposed: bool) -> ir.Value:
         """Stored once, in the source weight's layout."""
-        name, home = f"{name_of(layer.weight)}_int8", self._home(layer)
+        name = f"{name_of(layer.weight)}_int8"
+        home = self._home(layer)
         if (rounded, home) not in self._stored:
             as_rows = layer.axis == 0 and len(layer.shape) == 2
             content = rounded.rows if as_rows else layer.from_matrix(rounded.integers())

@@ -11,7 +11,8 @@ _CUBIC = 0.044715
 
 
 def spell_out_gelu(editor: Editor, node: ir.Node) -> None:
-    x, step = node.inputs[0], editor.steps(node, name_of(node.outputs[0]))
+    x = node.inputs[0]
+    step = editor.steps(node, name_of(node.outputs[0]))
     _gate(editor, node, step("Erf", step("Div", x, np.float32(math.sqrt(2)))))
 
 
@@ -20,7 +21,8 @@ def approximate_gelu(editor: Editor, node: ir.Node) -> None:
     if node.op_type == "Gelu" and not node.domain:
         node.attributes.add(ir.AttrString("approximate", "tanh"))
         return
-    x, step = node.inputs[0], editor.steps(node, name_of(node.outputs[0]))
+    x = node.inputs[0]
+    step = editor.steps(node, name_of(node.outputs[0]))
     inner = step("Add", x, step("Mul", step("Pow", x, np.float32(3)), np.float32(_CUBIC)))
     _gate(editor, node, step("Tanh", step("Mul", inner, np.float32(math.sqrt(2 / math.pi)))))
 

@@ -89,7 +89,8 @@ class LayerWriter:
         least = np.maximum(least, float(np.finfo(np.float32).tiny) * 2 / input_scale)
         rounded = rounded.widened(least if choice.per_channel else np.full_like(least, least.max()))
         scale = rounded.grid.scale.ravel() * np.float32(input_scale)
-        editor, (node, index) = self._editor, layer.bias_use or (layer.node, 2)
+        editor = self._editor
+        (node, index) = layer.bias_use or (layer.node, 2)
         name = f"{layer.name}_bias"
         integers = editor.constant(
             f"{name}_int32", np.rint(bias / scale.astype(np.float64)).astype(np.int32)

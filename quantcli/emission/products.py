@@ -33,7 +33,8 @@ def integer_product(
     weight_scale: ir.Value | None,
 ) -> list[ir.Node]:
     """Nodes that the runtime fuses into one kernel. `data` is values, scale and zero point."""
-    (values, scale, zero), name = data, name_of(node.outputs[0])
+    (values, scale, zero) = data
+    name = name_of(node.outputs[0])
     weight_zero = editor.constant(f"{name}_weight_zero", np.int8(0))
     product = editor.make("MatMulInteger", [values, weight, zero, weight_zero], f"{name}_int32")
     scales = editor.make("Mul", [scale, weight_scale], f"{name}_scales")

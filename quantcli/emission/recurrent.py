@@ -13,11 +13,13 @@ _LSTM_INPUTS = 8
 
 def write_lstm(editor: Editor, layer: Layer, rounded: Rounded) -> None:
     """One of the node's weights. The node is valid once both are written."""
-    node, name = layer.node, name_of(layer.weight)
+    node = layer.node
+    name = name_of(layer.weight)
     integers = layer.from_matrix(rounded.integers()).transpose(0, 2, 1)
     scale = np.tile(rounded.grid.scale.ravel(), (len(integers), 1))  # for each direction
     editor.model.opset_imports.setdefault(CONTRIB, 1)
-    node.domain, node.op_type = CONTRIB, "DynamicQuantizeLSTM"
+    node.domain = CONTRIB
+    node.op_type = "DynamicQuantizeLSTM"
     node.attributes.pop("layout", None)
     node.resize_inputs(_LSTM_INPUTS + 4)
     place = _LSTM_INPUTS + 2 * (layer.slot - 1)

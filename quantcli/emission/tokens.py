@@ -28,7 +28,8 @@ class TokenRows(NamedTuple):
 
 def quantize_rows(editor: Editor, node: ir.Node, grid: RowGrid) -> TokenRows:
     """Quantize the first input of `node`, ahead of it."""
-    x, name = node.inputs[0], f"{name_of(node.outputs[0])}_input"
+    x = node.inputs[0]
+    name = f"{name_of(node.outputs[0])}_input"
     step = editor.steps(node, name)
     sizes = step("Abs", x) if grid.symmetric else x
     # ONNX Runtime 1.23 does not reduce an empty tensor along a negative axis.

@@ -32,7 +32,9 @@ class Scales:
         config: QuantizationSettings,
         target: Target,
     ) -> None:
-        self._statistics, self._config, self._target = statistics, config, target
+        self._statistics = statistics
+        self._config = config
+        self._target = target
         self._values = {name_of(value): value for value in all_values(model)}
         self._nodes = {name_of(node): node for node in model.graph.all_nodes()}
         self._feature_maps = around_convolutions(layers)
@@ -44,8 +46,10 @@ class Scales:
         for rule, layer in product(config.rules, layers):
             if layer.input is not None and matches(rule.pattern, layer):
                 name = name_of(layer.input)
-                self._methods |= {name: rule.method} if rule.method else {}
-                self._forced |= {name: rule.range} if rule.range else {}
+                if rule.method:
+                    self._methods[name] = rule.method
+                if rule.range:
+                    self._forced[name] = rule.range
 
     def has_range(self, value: ir.Value) -> bool:
         if value.dtype == ir.DataType.FLOAT16:
@@ -94,7 +98,8 @@ class Scales:
             return Scale(self._target.affine(span, UNBOUNDED), "its table's")
         is_gate = self._target.tunes_kernels and producer(value, "HardSigmoid") is not None
         if is_gate and not any(map(self.is_set_by_rule, names)):
-            span, method = (0.0, 1.0), "fixed by its operator"
+            span = (0.0, 1.0)
+            method = "fixed by its operator"
         else:
             span, method = self._range(value, names, clips)
         unsigned = self._target.is_unsigned(value, value in self._feature_maps)
@@ -114,7 +119,8 @@ class Scales:
         if method == "auto":
             method = auto_method(value in self._feature_maps and not self._target.wide_activations)
         if (names[0], method) not in self._ranges:
-            tensor, sensitive = self._statistics[names[0]], sensitive_range(value)
+            tensor = self._statistics[names[0]]
+            sensitive = sensitive_range(value)
             self._ranges[names[0], method] = choose_range(tensor, method, self._config, sensitive)
         return self._ranges[names[0], method], method
 

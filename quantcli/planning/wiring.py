@@ -40,11 +40,15 @@ def wire_inputs(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) 
 
 def wire_everything(model: ir.Model, nodes: Sequence[ir.Node], has_range: HasRange) -> Wiring:
     """Every operator whose tensors have ranges, with its constants, but for excluded layers."""
-    chosen, exact = set(nodes), exact_nodes(model)
+    chosen = set(nodes)
+    exact = exact_nodes(model)
     known: set[ir.Value] = set()  # movers' outputs, which take their input's range
-    writers, reads, absorbed = [], [], set()
+    writers = []
+    reads = []
+    absorbed = set()
     for node in model.graph.all_nodes():
-        operator, weighted = operator_of(node), any(layers_of(node))
+        operator = operator_of(node)
+        weighted = any(layers_of(node))
         uses = _activation_uses(node) if weighted else _float_uses(node)
         inputs = [value for _, index in uses if (value := node.inputs[index]) is not None]
         ready = all(v in known or has_range(v) or _is_quantizable_constant(v) for v in inputs)

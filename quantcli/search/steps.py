@@ -25,7 +25,8 @@ from quantcli.search.recipe import Recipe
 from quantcli.search.study import Study, loaded
 from quantcli.search.task_ranges import ranges_by_gradient
 
-_PARTS, _FEWEST_IN_A_PART = 4, 8  # of the feature maps, by depth
+_PARTS = 4  # of the feature maps, by depth
+_FEWEST_IN_A_PART = 8
 _LEVELS = {"full": 127, "pairs": 100, "reduce_range": 64}
 
 
@@ -56,7 +57,8 @@ def _keep_extremes(recipe: Recipe, study: Study, progress: Progress) -> Proposal
 
     Early on they are only sharp edges, so each proposal goes one part further back.
     """
-    planner, maps = recipe.planner, around_convolutions(recipe.planner.layers)
+    planner = recipe.planner
+    maps = around_convolutions(recipe.planner.layers)
     whole = {
         name: choose_range(tensor, "minmax", QuantizationSettings(), sensitive_range(value))
         for value in all_values(planner.model)
@@ -73,7 +75,8 @@ def _keep_extremes(recipe: Recipe, study: Study, progress: Progress) -> Proposal
 
 
 def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
-    planner, samples = recipe.planner, recipe.rounder.samples
+    planner = recipe.planner
+    samples = recipe.rounder.samples
     if planner.target.wide_activations or samples is None:
         return None
     readers: defaultdict[str, list[Layer]] = defaultdict(list)
@@ -84,10 +87,8 @@ def _clip(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
             readers[name].append(layer)
     clips = {}
     for name, layers in progress(readers.items(), "Clipping", len(readers)):
-        span, steps = (
-            planner.statistics[name].span,
-            recipe.plan.layers[layers[0].key].format.input_steps,
-        )
+        span = planner.statistics[name].span
+        steps = recipe.plan.layers[layers[0].key].format.input_steps
         clips[name] = best_range(span, steps, layers, samples, recipe.rounder.seed)
     clips |= _residual_ranges(recipe, study, progress)
     detail = f"{len(clips)} range(s) chosen by output error"
@@ -151,8 +152,11 @@ def is_tunable(recipe: Recipe, layer: Layer) -> bool:
 
 def equalized(recipe: Recipe, fit_statistics: Mapping[str, TensorStatistics]) -> tuple[Recipe, int]:
     """The new recipe, whose rescaled tensors have extremes but no histograms, and its groups."""
-    planner, plan, rounder = recipe.planner, recipe.plan, recipe.rounder
-    shared, statistics = shared_weights(planner.layers), dict(planner.statistics)
+    planner = recipe.planner
+    plan = recipe.plan
+    rounder = recipe.rounder
+    shared = shared_weights(planner.layers)
+    statistics = dict(planner.statistics)
     noise = {
         layer.key: _noise(plan.layers[layer.key], planner.target.wide_activations)
         for layer in planner.layers
@@ -175,7 +179,8 @@ def equalized(recipe: Recipe, fit_statistics: Mapping[str, TensorStatistics]) ->
 
 def _observed_again(recipe: Recipe, batches: Iterable[Numbered], observe: Observe) -> Recipe:
     """With histograms of the rescaled tensors, from fewer batches than their extremes rest on."""
-    planner, statistics = recipe.planner, dict(recipe.planner.statistics)
+    planner = recipe.planner
+    statistics = dict(recipe.planner.statistics)
     names = [name for name in recipe.origins if name in statistics]
     if not names or not recipe.plan.scales:
         return recipe

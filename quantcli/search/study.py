@@ -19,8 +19,10 @@ from quantcli.graph.layers import Layer, find_layers
 from quantcli.numerics.formats import FORMATS
 from quantcli.progress import Progress
 
-_FEWEST_TO_SPLIT, _ENOUGH_TO_JUDGE = 4, 8
-_FIT_ONE_IN, _OBSERVED_AGAIN = 4, 16
+_FEWEST_TO_SPLIT = 4
+_ENOUGH_TO_JUDGE = 8
+_FIT_ONE_IN = 4
+_OBSERVED_AGAIN = 16
 _FEWEST_FOR_POWERS = 8  # batches
 
 
@@ -59,7 +61,8 @@ def study(
     parts = [observe(model, names, unsampled())] if saved is None and observes_all else []
     deque(passing, maxlen=0)
     judged, fitting = _split(data_split.kept, judges_more)
-    limit, seed = observe.config.sample_limit * 1e6, observe.config.seed
+    limit = observe.config.sample_limit * 1e6
+    seed = observe.config.seed
     walk = None
     if (format := FORMATS[config.precision]).blocked:
         kept = [entry.batch for entry in data_split.kept]

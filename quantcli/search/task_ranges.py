@@ -91,8 +91,7 @@ def _gather(
         with np.errstate(all="ignore"):  # a histogram that is not finite goes unused
             weights = salience(study.task, batch, answers, signature.padding(batch))
             seeds = {
-                name: array * random.choice(_SIGNS, array.shape)
-                for name, array in weights.items()
+                name: array * random.choice(_SIGNS, array.shape) for name, array in weights.items()
             }
             for name, gradient in backward.run(tensors, seeds):
                 histograms[name].add(tensors[binned_by[name]], gradient)

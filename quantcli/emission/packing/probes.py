@@ -28,7 +28,8 @@ _FREE_SIZES = ((5, 7), (3, 11))  # batch and length, where the model leaves them
 _OTHER_FLOATS = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _SHORTEST = 4  # room for a hole, with a token on each side
 _BLOCKED = -1e3  # a score this far below the best one gets a weight of exactly 0
-_LOWEST_ID, _ID_COUNT = 3, 8  # past the special tokens, and within any vocabulary
+_LOWEST_ID = 3  # past the special tokens
+_ID_COUNT = 8  # within any vocabulary
 
 
 class Unproved(Exception):

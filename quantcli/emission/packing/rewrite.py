@@ -128,8 +128,10 @@ class Packer:
             if value in self._packed:
                 padded = self._unpack(end, value)
                 graph.outputs[index] = padded
-                padded.name, value.name = value.name, self._editor.unique(f"{value.name}_packed")
-                padded.type, padded.shape = value.type, value.shape
+                padded.name = value.name
+                value.name = self._editor.unique(f"{value.name}_packed")
+                padded.type = value.type
+                padded.shape = value.shape
                 padded.doc_string = value.doc_string
         graph.remove(end)
 
@@ -143,7 +145,8 @@ class Packer:
             operand = step(scaling.op_type, operand, scaling.inputs[1])
         self._bypassed += [node.outputs[0] for node in (*heads.movers, *heads.scalings)]
         self._model.opset_imports.setdefault(CONTRIB, 1)
-        product.domain, product.op_type = CONTRIB, "FusedMatMul"
+        product.domain = CONTRIB
+        product.op_type = "FusedMatMul"
         product.replace_input_with(index, operand)
         side = "AB"[index]
         flips = bool(product.attributes.get_int(f"trans{side}", 0)) != heads.transposed

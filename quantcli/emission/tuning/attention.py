@@ -10,14 +10,16 @@ from quantcli.emission.products import replace_node
 from quantcli.graph.edit import Editor, name_of, producer, scalar, sole_reader
 from quantcli.graph.operators import CONTRIB
 
-_KEYS, _HEADS_FIRST = (0, 2, 3, 1), (0, 2, 1, 3)
+_KEYS = (0, 2, 3, 1)
+_HEADS_FIRST = (0, 2, 1, 3)
 
 
 def transpose_keys_in_product(editor: Editor, product: ir.Node) -> None:
     path = [product.inputs[1]]
     if (scaling := producer(path[0], "Mul")) and _is_one_number(scaling.inputs[1]):
         path.append(scaling.inputs[0])
-    transpose, keys = producer(path[-1], "Transpose"), [v for v in path if v and sole_reader(v)]
+    transpose = producer(path[-1], "Transpose")
+    keys = [v for v in path if v and sole_reader(v)]
     if (
         transpose is None
         or keys != path
@@ -28,7 +30,8 @@ def transpose_keys_in_product(editor: Editor, product: ir.Node) -> None:
         return
     transpose.attributes.add(ir.AttrInt64s("perm", _HEADS_FIRST))
     for value in keys:
-        value.name, value.shape = editor.unique(f"{name_of(value)}_by_token"), None
+        value.name = editor.unique(f"{name_of(value)}_by_token")
+        value.shape = None
     name = name_of(product.outputs[0])
     replace_node(
         editor, product, [editor.make(f"{CONTRIB}.FusedMatMul", product.inputs, name, transB=1)]

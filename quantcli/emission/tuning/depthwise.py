@@ -32,7 +32,8 @@ def widen_depthwise(editor: Editor, conv: ir.Node, integer_nodes: Collection[str
     channels = conv.attributes.get_int("group", 1)
     if channels % LANES < _FEWEST_LEFT_OVER or not _is_depthwise(conv, channels):
         return
-    block, spare = _block_around(conv, channels, integer_nodes), -channels % LANES
+    block = _block_around(conv, channels, integer_nodes)
+    spare = -channels % LANES
     if block is None:
         return
     for node in block.readers:
@@ -48,12 +49,14 @@ def widen_depthwise(editor: Editor, conv: ir.Node, integer_nodes: Collection[str
 
 def _block_around(conv: ir.Node, channels: int, integer_nodes: Collection[str]) -> _Block | None:
     """None if anything else would see the spare channels."""
-    block, pending = _Block(), [conv.outputs[0]]
+    block = _Block()
+    pending = [conv.outputs[0]]
     while pending:
         value = pending.pop()
         if value in block.values:
             continue
-        block.values[value], maker = None, value.producer()
+        block.values[value] = None
+        maker = value.producer()
         if maker is None or value.is_graph_output():
             return None
         for node in (maker, *value.consumers()):
@@ -62,7 +65,8 @@ def _block_around(conv: ir.Node, channels: int, integer_nodes: Collection[str]) 
             if node.op_type == "Conv" and node is maker:
                 block.writers.append(node)
             if node.op_type == "Conv" and node.attributes.get_int("group", 1) == 1:
-                block.readers += [] if node is maker else [node]
+                if node is not maker:
+                    block.readers.append(node)
             elif _is_by_channel(node, channels):
                 operands = node.inputs[: operator_of(node).data if node.op_type != "Conv" else 1]
                 pending += [v for v in (*operands, *node.outputs) if v and not _is_one_number(v)]

@@ -16,12 +16,14 @@ from quantcli.graph.edit import Editor, Step, name_of, scalar, sole_reader
 from quantcli.graph.flow import hard_sigmoid_ramp
 from quantcli.numerics.affine import Range
 
-_LEVELS, _ZERO = 255, np.uint8(0)
+_LEVELS = 255
+_ZERO = np.uint8(0)
 _UNIT_STEP = np.float32(1 / _LEVELS)
 
 
 def hard_swish_on_integers(editor: Editor, node: ir.Node) -> None:
-    x, result = node.inputs[0], node.outputs[0]
+    x = node.inputs[0]
+    result = node.outputs[0]
     step = editor.steps(node, f"{name_of(result)}_gate")
     gate = step("DequantizeLinear", _ramp(step, x, (-3, 3)), _UNIT_STEP, _ZERO)
     editor.replace(result, step("Mul", x, gate))
@@ -46,6 +48,7 @@ def hard_sigmoid_on_integers(editor: Editor, node: ir.Node, absorbed: Collection
 def _ramp(step: Step, x: ir.Value | None, ramp: Range) -> ir.Value:
     """0 where x is at the ramp's start or below, and 255 at its end or above."""
     low, high = ramp
-    sign, size = np.uint8(1 - np.sign(low)), np.float32(abs(low) or 1)
+    sign = np.uint8(1 - np.sign(low))
+    size = np.float32(abs(low) or 1)
     shifted = step("Add", x, step("DequantizeLinear", sign, size, np.uint8(1)))
     return step("QuantizeLinear", shifted, np.float32((high - low) / _LEVELS), _ZERO)

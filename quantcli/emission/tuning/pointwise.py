@@ -12,13 +12,15 @@ from quantcli.graph.edit import Editor, constant, name_of, producer, sole_reader
 from quantcli.graph.flow import silu_of
 from quantcli.graph.operators import CONTRIB
 
-TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+TO_CHANNELS_LAST = [0, 2, 3, 1]
+TO_CHANNELS_FIRST = [0, 3, 1, 2]
 
 
 def pointwise_as_product(editor: Editor, conv: ir.Node) -> None:
     data, weight = (producer(value, "DequantizeLinear") for value in conv.inputs[:2])
     assert data is not None and weight is not None
-    result, (values, scale, zero) = conv.outputs[0], data.inputs
+    result = conv.outputs[0]
+    (values, scale, zero) = data.inputs
     step = editor.steps(conv, f"{name_of(result)}_pointwise")
     rows = step("Transpose", values, perm=TO_CHANNELS_LAST)
     matrix = step("Transpose", step("Reshape", weight.inputs[0], np.array([0, -1])), perm=[1, 0])
@@ -31,7 +33,8 @@ def pointwise_as_product(editor: Editor, conv: ir.Node) -> None:
     editor.follow(last, [back], "channels_last")
     # What lies between has another layout than the source's tensors of those names.
     for value in _between(product.outputs[0], last):
-        value.name, value.shape = editor.unique(f"{name_of(value)}_channels_last"), None
+        value.name = editor.unique(f"{name_of(value)}_channels_last")
+        value.shape = None
     last.shape = None
 
 

@@ -18,7 +18,8 @@ _OFF_GRID = 1e-3  # of a step
 
 def fold_scalar(editor: Editor, node: ir.Node, absorbed: Collection[str]) -> None:
     """`absorbed` names the clamps that ranges enforce, so that those ranges must stay."""
-    rounding, operands = sole_reader(node.outputs[0]), [(v, _number(v)) for v in node.inputs]
+    rounding = sole_reader(node.outputs[0])
+    operands = [(v, _number(v)) for v in node.inputs]
     number = next((number for _, number in operands if number is not None), None)
     source = next((unrounded(v, absorbed) for v, number in operands if number is None), None)
     if rounding is None or number is None or source is None:
@@ -58,7 +59,8 @@ def unrounded(value: ir.Value | None, absorbed: Collection[str]) -> ir.Value | N
 
 def _remove_chain(node: ir.Node, source: ir.Value) -> None:
     """So that `source` has one reader again, and the next scalar can be folded."""
-    graph, pending = node.graph, [node]
+    graph = node.graph
+    pending = [node]
     assert graph is not None
     for unused in pending:  # grows as it goes
         makers = [maker for maker in unused.predecessors() if maker is not source.producer()]

@@ -10,11 +10,14 @@ from quantcli.graph.prepare.opset import WANTED_OPSET, opset_of
 
 
 def flatten_softmax(editor: Editor, node: ir.Node) -> None:
-    x, result, axis = node.inputs[0], node.outputs[0], node.attributes.get_int("axis", -1)
+    x = node.inputs[0]
+    result = node.outputs[0]
+    axis = node.attributes.get_int("axis", -1)
     axes = rank(result)
     if axes is None or axis % axes >= axes - 2 or opset_of(editor.model) < WANTED_OPSET:
         return
-    axis, step = axis % axes, editor.steps(node, f"{name_of(result)}_flat")
+    axis = axis % axes
+    step = editor.steps(node, f"{name_of(result)}_flat")
     rest = step("ReduceProd", step("Shape", x, start=axis + 1))
     flat = step("Reshape", x, step("Concat", step("Shape", x, end=axis + 1), rest, axis=0))
     editor.replace(result, step("Reshape", step("Softmax", flat, axis=axis), step("Shape", x)))

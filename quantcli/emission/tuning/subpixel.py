@@ -17,11 +17,13 @@ _END = np.iinfo(np.int64).max
 
 
 def transposed_as_convolution(editor: Editor, node: ir.Node) -> None:
-    rounding, weight = sole_reader(node.outputs[0]), producer(node.inputs[1], "DequantizeLinear")
+    rounding = sole_reader(node.outputs[0])
+    weight = producer(node.inputs[1], "DequantizeLinear")
     integers = constant(weight.inputs[0]) if weight else None
     if rounding is None or integers is None:
         return
-    settings, axes = node.attributes, integers.ndim - 2
+    settings = node.attributes
+    axes = integers.ndim - 2
     strides = np.array(settings.get_ints("strides", [1] * axes))
     phases = _by_phase(integers, strides)
     taps = np.array(phases.shape[2:])

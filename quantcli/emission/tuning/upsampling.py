@@ -19,7 +19,8 @@ _REPEATS_PIXELS = {("asymmetric", "floor")} | {
 
 
 def upsample_by_tiling(editor: Editor, node: ir.Node) -> None:
-    source, rounding = producer(node.inputs[0], "DequantizeLinear"), sole_reader(node.outputs[0])
+    source = producer(node.inputs[0], "DequantizeLinear")
+    rounding = sole_reader(node.outputs[0])
     factors = _whole_factors(node)
     if source is None or rounding is None or factors is None:
         return
