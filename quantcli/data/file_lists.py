@@ -23,11 +23,13 @@ def listed_files(tables: Sequence[Path], reading: Reading) -> list[Path] | None:
     """In the order of the rows. None if the tables hold the samples themselves."""
     if not _may_list_files(tables[0], reading) or fills_fixed_widths(tables[0], reading):
         return None
-    files = []
+    files: list[Path] = []
     for path in tables:
         source = open_records(path, reading.unheard())
         if column := _file_column(source, reading):
             files += _files(source, *column, reading)
+        elif not files and source.head():  # the first that has rows decides
+            return None
     return files or None
 
 
@@ -66,9 +68,7 @@ def _file_column(source: Records, reading: Reading) -> tuple[str, Path] | None:
             "samples' folder itself."
         )
     which = f" in column {column!r}" if len(names) > 1 else ""
-    note = f"{source.path}: read the files that it lists{which}."
-    if not takes_text(reading.ports) or _suits(cells[column], reading):
-        reading.notes.append(note)
+    reading.notes.append(f"{source.path}: read the files that it lists{which}.")
     return column, folder
 
 

@@ -25,7 +25,7 @@ def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
     if takes_text(reading.ports) and not _are_numbers(paths, reading):
         return text.read(paths, reading)
     first = _first_with_rows(paths, reading)
-    is_named = names_every_input(paths, reading)
+    is_named = _names_every_input(first, reading)
     if paths[0].suffix.lower() in ARROW_SUFFIXES and _wants_media(first, is_named, reading):
         return datasets.read(paths, reading)
     if not (is_named or takes_numbers(reading.ports)):
@@ -42,7 +42,10 @@ def read(paths: Sequence[Path], reading: Reading) -> RawBatches:
 
 
 def names_every_input(paths: Sequence[Path], reading: Reading) -> bool:
-    first = _first_with_rows(paths, reading)
+    return _names_every_input(_first_with_rows(paths, reading), reading)
+
+
+def _names_every_input(first: Records | None, reading: Reading) -> bool:
     return first is not None and len(named_columns(first.head(), reading.ports)) == len(
         reading.ports
     )

@@ -1,8 +1,9 @@
 """A CSV file or the like, of numbers or file names. Every cell is a string."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from quantcli.data.reading import Reading
@@ -11,6 +12,8 @@ from quantcli.data.records.record import Cells, Record
 from quantcli.data.texts.layout import find_layout
 from quantcli.data.texts.lines import TextFile
 from quantcli.data.texts.tables import ONE_COLUMN, ROWS_TO_STUDY, Table
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,13 @@ class Delimited:
 
     def records(self, columns: Sequence[str]) -> Iterator[Record]:
         names = self._names()
-        for row in replace(self.table, columns=range(self.table.width)).rows():
-            yield Record(row.line, dict(zip(names, row.texts, strict=False)), row.problem)
+        rows = replace(self.table, columns=range(self.table.width)).rows()
+        for row, following in pairwise(chain(rows, [None])):
+            assert row is not None
+            problem = row.problem
+            if following is None and _TOTAL.fullmatch(next(filter(None, row.texts), "")):
+                problem = "is a row of totals, not a sample"
+            yield Record(row.line, dict(zip(names, row.texts, strict=False)), problem)
 
     def _names(self) -> list[str]:
         """A column with no name, or with another's, goes by its number."""

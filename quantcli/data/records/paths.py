@@ -1,6 +1,7 @@
 """The files that a table's cells name."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -13,7 +14,11 @@ _SUBFOLDERS_TO_TRY = 16
 
 
 def named_file(name: str, folder: Path) -> Path:
-    return folder / os.path.expanduser(name.strip().replace("\\", "/"))  # noqa: PTH111
+    """macOS spells an accented letter in another way than the lists that others write."""
+    path = os.path.expanduser(name.strip().replace("\\", "/"))  # noqa: PTH111
+    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+    files = (folder / spelling for spelling in spellings)
+    return next(filter(os.path.isfile, files), folder / path)
 
 
 def folder_of(names: Sequence[str], table: Path) -> Path | None:

@@ -77,7 +77,8 @@ class SentencePieceTokenizer:
             between = []
         if self._max_length:  # the longer of a pair is cut first
             room = max(self._max_length - len(before + between + after), 0)
-            first = first[: max(room - len(second), (room + 1) // 2)]
+            half = (room + 1) // 2 if len(first) > len(second) else room // 2
+            first = first[: max(room - len(second), half)]
             second = second[: room - len(first)]
         head = before + first + between
         tail = second + after

@@ -17,6 +17,7 @@ _LIKE_BERT = (
 )
 _LIKE_ROBERTA = ("bart", "led", "longformer", "roberta")
 _LIKE_GPT2 = ("codegen", "gpt2", "gptj", "gptneo", "opt", "whisper")
+_WHOLE_WORDS = ("[PAD]", "[MASK]", "<pad>", "<mask>", "<unk>")
 _CLIP_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 
 
@@ -32,7 +33,7 @@ def word_pieces(path: Path, companions: Companions) -> _Json:
     ends = _ends(first, last, vocabulary, path)
     return {
         "version": "1.0",
-        "added_tokens": _added(vocabulary, [first, last, unknown, "[PAD]", "[MASK]"], config),
+        "added_tokens": _added(vocabulary, [first, last, unknown, *_WHOLE_WORDS], config),
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": True,

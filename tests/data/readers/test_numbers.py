@@ -79,6 +79,7 @@ def test_a_label_that_makes_up_the_count_is_warned_of(tmp_path):
         ("a,b,c\n1,2,3\n", r"3 column\(s\) of numbers were found: a, b, c.*--column"),
         ("a,b\n1,2\n3,4\n5,x\n", r"a\.csv:4: has 'x' in column 'b'"),
         ('a,b\n1,"1,234"\n', r"a\.csv:2: has '1,234'"),
+        ("id,a,b\n1,1,2\n2,3,4\nTotal,4,6\n", r"a\.csv:4: is a row of totals"),
         ("a;b\n1,5;2\n1.234;2\n", "other numbers have a decimal comma"),
     ],
 )
