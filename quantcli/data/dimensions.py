@@ -28,7 +28,8 @@ class Dimensions:
         config: DataSettings,
         longest: int | None,
     ) -> None:
-        self._ports, self._demands = ports, demands
+        self._ports = ports
+        self._demands = demands
         self._batch = config.batch_size or 1
         self._length = min(config.max_length or SEQUENCE_LENGTH, longest or 2**62)
         self._image = config.image_size or (IMAGE_SIDE, IMAGE_SIDE)
@@ -63,7 +64,8 @@ class Dimensions:
                 f"--shape {name}={text}: the model has no such input or dimension. It takes "
                 f"{describe_ports(self._ports)}."
             )
-        axes, ranges = self._axes.get(name, (name,)), parse_shape(name, text)
+        axes = self._axes.get(name, (name,))
+        ranges = parse_shape(name, text)
         if len(axes) != len(ranges):
             raise InputError(
                 f"--shape {name}={text}: has {len(ranges)} dimension(s), but {name!r} has "

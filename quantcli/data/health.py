@@ -26,10 +26,12 @@ class Health:
             samples = max(samples, len(array) if array.ndim > 1 else 1)
             if is_float(array.dtype) and named_role(name) == "mask":
                 continue  # additive masks are rightly constant, or infinite
-            low, high = float(array.min()), float(array.max())
+            low = float(array.min())
+            high = float(array.max())
             if not (math.isfinite(low) and math.isfinite(high)):
                 self._first_not_finite.setdefault(name, origin)
-                low, high = -np.inf, np.inf
+                low = -np.inf
+                high = np.inf
             seen = self._extremes.get(name, (low, high))
             self._extremes[name] = min(seen[0], low), max(seen[1], high)
             if array.size > 1 and is_float(array.dtype) and named_role(name) != "cache":

@@ -29,21 +29,23 @@ def refit(
         batch = None
         with reading.skipping_bad():
             batch = conform(arrays, loose, origins[0])
-        for port in ports if batch else ():
-            assert batch is not None
+        if not batch:
+            continue
+        for port in ports:
             fill = (port.role == "mask" and fills[port.name]) or 0
             for axis in axes.get(port.name, set()) - ({0} if size else set()):
                 wanted = int((port.shape or ())[axis] or 0)
                 if batch[port.name].shape[axis] != wanted:
                     batch[port.name] = _resized(batch[port.name], axis, wanted, fill)
                     changed[repr(port.name)] = None
-        if batch and not isinstance(size, int):
+        if not isinstance(size, int):
             yield RawBatch(batch, origins)
-        elif batch and isinstance(size, int):
+        else:
             rows = zip(zip(*batch.values(), strict=False), cycle(origins))
             samples += [(dict(zip(batch, row, strict=True)), origin) for row, origin in rows]
             while len(samples) >= size:
-                taken, samples = samples[:size], samples[size:]
+                taken = samples[:size]
+                del samples[:size]
                 stacked = {name: np.stack([row[name] for row, _ in taken]) for name in batch}
                 yield RawBatch(stacked, [origin for _, origin in taken])
     if samples:

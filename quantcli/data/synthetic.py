@@ -67,7 +67,8 @@ class _Filler:
         return arrays if port.sequence else arrays[0]
 
     def _values(self, port: Port, demands: Demands, asked: tuple[float, float] | None) -> Any:
-        shape, role = self.shapes[port.name], port.role
+        shape = self.shapes[port.name]
+        role = port.role
         dtype = port.dtype or np.dtype(np.float32)
         if dtype.kind == "O":
             return self.rng.choice(["one", "two words", "three more words"], shape)

@@ -61,4 +61,5 @@ class Preprocessing:
 
 
 def joined(values: Sequence[float] | float, separator: str) -> str:
-    return separator.join(f"{v:g}" for v in (values if isinstance(values, Sequence) else [values]))
+    numbers = values if isinstance(values, Sequence) else [values]
+    return separator.join(f"{number:g}" for number in numbers)

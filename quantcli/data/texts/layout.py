@@ -68,7 +68,8 @@ def _regularity(table: Table) -> float:
 
 def _splits(table: Table) -> tuple[bool, bool]:
     """Whether the delimiter parts columns and is not punctuation, and whether that is sure."""
-    mark, body = table.delimiter, table.body()
+    mark = table.delimiter
+    body = table.body()
     if mark not in ",;" or not body or (len(table.header) > 1 and not table.doubts):
         return True, True
     columns = [cells for index in range(table.width) if (cells := cells_of(body, index))]
@@ -107,7 +108,8 @@ def _with_start(table: Table, header: Header | None, asked: Sequence[str]) -> Ta
     start, found = (0, None) if header == "no" else _find_start(head, asked)
     has_header = bool(found) or header == "yes"
     names = head[start][1] if has_header else []
-    line, doubts = head[start][0], []
+    line = head[start][0]
+    doubts = []
     if found == "maybe" and not header:
         doubts.append(
             f"{table.file}: line {line} ({table.shown(names)}) was taken for a header. Give "
@@ -132,7 +134,8 @@ def _find_start(head: _Head, asked: Sequence[str]) -> tuple[int, _Likelihood | N
         if names and names <= set(map(normal, row)):
             return index, "sure"
     filled = [_filled(row) for row in rows]
-    usual, width = _usual(filled), _usual([len(row) for row in rows])
+    usual = _usual(filled)
+    width = _usual([len(row) for row in rows])
     for index, row in enumerate(rows[:20]):
         # A title has fewer cells than the table; a header may lack the name of an index.
         named = filled[index] + (not row[0].strip())
