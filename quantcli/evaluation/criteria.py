@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from quantcli.arrays import Batch, sample_count
 from quantcli.config.gates import TaskName
-from quantcli.data.samples import is_by_sample
+from quantcli.data.samples import is_by_sample, rows_of
 from quantcli.evaluation.damage import unread_channels
 from quantcli.evaluation.parts import Claim
 from quantcli.evaluation.sorted_rows import sorted_outputs, unsorted_source
@@ -21,6 +22,7 @@ from quantcli.graph.signature import Signature, input_ports
 
 Metric: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
 
+_SAMPLES_TO_DAMAGE = 8  # of a batch
 _BATCH_AXIS = re.compile("batch|sample|^[nb]$|^unk|dynamic", re.IGNORECASE)
 
 
@@ -51,7 +53,7 @@ class Criteria:
             divisible=_takes_any_samples(evidence),
         )
         pairs = zip(evidence.batches, evidence.outputs, strict=True)
-        runs = [criteria.run(batch, outputs, outputs) for batch, outputs in pairs]
+        runs = [criteria._to_damage(batch, outputs) for batch, outputs in pairs]
         unread = []
         for task in filter(_covers, criteria.tasks):
             is_choice = task.counted and task.needs_same_shapes
@@ -78,6 +80,13 @@ class Criteria:
 
     def run(self, batch: Batch, wanted: Mapping[str, Any], found: Mapping[str, Any]) -> Run:
         return Run(batch, wanted, found, self.signature.padding(batch))
+
+    def _to_damage(self, batch: Batch, outputs: Mapping[str, Any]) -> Run:
+        samples = sample_count(batch)
+        if samples > _SAMPLES_TO_DAMAGE and is_by_sample(outputs, samples):
+            batch = rows_of(batch, np.arange(_SAMPLES_TO_DAMAGE), samples)
+            outputs = rows_of(outputs, np.arange(_SAMPLES_TO_DAMAGE), samples)
+        return self.run(batch, outputs, outputs)
 
     def before_choices(self, model: ir.Model) -> "Criteria":
         """For a search, which needs a smooth loss: on what an ArgMax or a TopK chose from."""

@@ -46,7 +46,8 @@ class Labels:
             raise InputError(f"{path}: cannot read ({error.strerror}). Check --labels.") from error
         except (ValueError, EOFError) as error:
             raise InputError(f"{path}: not labels ({first_line(error)}). {_FORMS}") from error
-        self._labels, self._keys = table.labels, table.others
+        self._labels = table.labels
+        self._keys = table.others
         self.warnings = list(table.doubts)
         self._numbers = [whole_number(label) for label in self._labels]
         self.are_classes = None not in self._numbers
@@ -91,9 +92,8 @@ class Labels:
             rows = _rows_of_one_stack(origins)
             if rows and max(rows) < len(self._labels):
                 return rows
-        header = " If a header was misjudged, give --header." * (
-            abs(len(self._labels) - count) == 1
-        )
+        is_off_by_one = abs(len(self._labels) - count) == 1
+        header = " If a header was misjudged, give --header." if is_off_by_one else ""
         raise InputError(
             f"{self.path}: has {len(self._labels):,} labels, but {count:,} samples were read. "
             "Give one label a sample, or `file,label` rows, which allow for --limit and "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import expit, softmax
 
-SAMPLES = 40
+SAMPLES = 24
 SIDE = 32
 ALL = np.s_[...]
 

@@ -161,7 +161,7 @@ def test_a_denoiser_that_does_nothing_is_not_good():
 
 def test_the_best_constant_answer_is_broken_however_little_varies():
     wanted = layouts.mostly_a_pattern(RNG).outputs["y"]
-    measured = judge(rows(40), {"y": wanted}, {"y": 0 * wanted + wanted.mean(0)}).measured
+    measured = judge(rows(len(wanted)), {"y": wanted}, {"y": 0 * wanted + wanted.mean(0)}).measured
     assert (measured.task["score"], measured.verdict) == (pytest.approx(75, abs=0.01), "broken")
 
 
@@ -178,6 +178,15 @@ def test_only_the_channels_that_a_cosine_misses_are_judged_numerically():
         "broken",
         [32, 33],
     )
+
+
+def test_small_lesions_are_missed_even_in_a_map_that_nothing_names():
+    scan = np.float32(RNG.random((8, 1, 16, 16, 16)))
+    wanted = np.concatenate([0 * scan, 100 * (scan - 0.99)], 1)
+    found = wanted - np.float32([0, 0.9]).reshape(2, 1, 1, 1)
+    measured = judge({"x": scan}, {"output": wanted}, {"output": found}).measured
+    assert measured.task["name"] == "tensor" and measured.task["score"] > 95
+    assert measured.verdict == "degraded"
 
 
 def test_a_lost_cache_is_not_good():

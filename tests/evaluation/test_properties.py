@@ -74,5 +74,5 @@ def test_damage_to_one_part_is_never_good(make, seed=0, tries=1):
     for name, index in [*model.parts, ("extra", ALL)]:
         for kind in rng.permutation(harmful_kinds(model, name, index))[:tries]:
             found = with_damage(model, name, index, kind, rng)
-            verdict = judge(model, criteria, found, show=1).measured.verdict
+            verdict = judge(model, criteria, found).measured.verdict
             assert verdict in ("degraded", "broken"), (name, index, kind)

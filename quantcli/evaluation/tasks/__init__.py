@@ -15,9 +15,10 @@ from quantcli.evaluation.tasks.embedding import Embedding, TokenEmbedding
 from quantcli.evaluation.tasks.evidence import Evidence
 from quantcli.evaluation.tasks.image import ImageToImage
 from quantcli.evaluation.tasks.language_model import NextToken
+from quantcli.evaluation.tasks.masks import Masks, PossibleMasks
 from quantcli.evaluation.tasks.multi_label import MultiLabel, PossibleLabels
 from quantcli.evaluation.tasks.ranking import Ranking
-from quantcli.evaluation.tasks.segmentation import Masks, Segmentation
+from quantcli.evaluation.tasks.segmentation import PossibleSegmentation, Segmentation
 from quantcli.evaluation.tasks.span import Span
 from quantcli.evaluation.tasks.tagging import Tagging
 from quantcli.evaluation.tasks.task import Task
@@ -41,8 +42,10 @@ TASKS: tuple[type[Task], ...] = (
     TokenEmbedding,
     Embedding,
     PossibleLabels,
+    PossibleSegmentation,
     Tensor,
 )
+_SECOND_READINGS: tuple[type[Task], ...] = (PossibleLabels, PossibleMasks)
 
 
 def recognise(evidence: Evidence, name: TaskName = "auto") -> list[Task]:
@@ -52,7 +55,8 @@ def recognise(evidence: Evidence, name: TaskName = "auto") -> list[Task]:
         evidence = replace(evidence, forced=name != "auto")
         task = _first_fit(evidence) if name == "auto" else _named(evidence, name)
         while task is not None:
-            tasks += [task, *task.other_readings(evidence)]
+            tasks.append(task)
+            tasks += filter(None, (kind.beside(task, evidence) for kind in _SECOND_READINGS))
             evidence = evidence.after(task.outputs)
             task = _first_fit(evidence)
     if not tasks or tasks[0].role != "required":

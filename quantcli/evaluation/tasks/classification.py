@@ -24,12 +24,11 @@ from quantcli.evaluation.tasks.logits import (
     softmax,
     two_classes,
 )
-from quantcli.evaluation.tasks.multi_label import PossibleLabels, look_independent
 from quantcli.evaluation.tasks.task import Run, Scored, Task, rate_of
 from quantcli.evaluation.views import View
 
 _NAMES = re.compile("logit|prob|class|label|softmax", re.IGNORECASE)
-_DECLARED = "Classification|MultipleChoice|classify"
+CLASSIFIERS = "Classification|MultipleChoice|classify"  # as configs and metadata name them
 _TEMPERATURE = 4
 _STANDS_OUT = 1.5  # times the largest of that many normal draws, sqrt(2 ln n) deviations
 _FEWEST_TO_STAND_OUT = 50
@@ -92,18 +91,6 @@ class Classification(Task):
     @property
     def claims(self) -> tuple[Claim, ...]:
         return (Claim(self.outputs[0]),)
-
-    def other_readings(self, evidence: Evidence) -> list[Task]:
-        settled = evidence.forced or evidence.has_labels or evidence.problem_type
-        if settled or self.probabilities or not look_independent(evidence.rows(self.outputs[0])):
-            return []
-        basis = (
-            f"{self.outputs[0]!r} may hold rival classes or several labels at once, so both were "
-            "judged (--task classification or multi-label settles it)"
-        )
-        if evidence.describes(_DECLARED):
-            basis = ""  # so unlikely that it is worth a word only if it decides
-        return [PossibleLabels(self.outputs, basis, names=self.names)]
 
     def on_scores(self, model: ir.Model) -> Self:
         source = chosen_from(model, self.outputs[0])
@@ -215,7 +202,7 @@ def basis_for_classes(evidence: Evidence, name: str, array: Array) -> str | None
         return "it ends in one Sigmoid" if last == "Sigmoid" and array.ndim <= 2 else None
     if last == "Sigmoid" or evidence.problem_type not in (None, "single_label_classification"):
         return None  # several labels may hold at once
-    if evidence.describes(_DECLARED) and "hidden" not in name:
+    if evidence.describes(CLASSIFIERS) and "hidden" not in name:
         return "its config or metadata says so"
     if last in ("Softmax", "LogSoftmax", "ZipMap"):
         return "it ends in a Softmax"

@@ -12,6 +12,7 @@ import numpy as np
 
 from quantcli.arrays import Array
 from quantcli.evaluation.parts import Measure
+from quantcli.evaluation.tasks.classification import CLASSIFIERS, Classification
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence, is_unit
 from quantcli.evaluation.tasks.logits import (
     as_log_odds,
@@ -129,8 +130,25 @@ class PossibleLabels(MultiLabel):
                 return cls((name,), "", probabilities=True)
         return None
 
+    @classmethod
+    def beside(cls, task: Task, evidence: Evidence) -> Self | None:
+        if not isinstance(task, Classification) or task.probabilities:
+            return None
+        is_settled = evidence.forced or evidence.has_labels or evidence.problem_type
+        if is_settled or not _look_independent(evidence.rows(task.outputs[0])):
+            return None
+        if evidence.describes(
+            CLASSIFIERS
+        ):  # so unlikely that it is worth a word only if it decides
+            return cls(task.outputs, "", names=task.names)
+        basis = (
+            f"{task.outputs[0]!r} may hold rival classes or several labels at once, so both were "
+            "judged (--task classification or multi-label settles it)"
+        )
+        return cls(task.outputs, basis, names=task.names)
 
-def look_independent(logits: Array) -> bool:
+
+def _look_independent(logits: Array) -> bool:
     """Whether rows of logits are as a tagger's: mostly well below 0, and not log probabilities."""
     if logits.dtype.kind != "f" or logits.shape[1] < 3 or is_distribution(np.exp(logits)):
         return False

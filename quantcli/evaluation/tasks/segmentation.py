@@ -1,7 +1,4 @@
-"""Maps of an image or a volume: each class's IoU over the whole set, averaged over the classes.
-
-In segmentation the classes are rivals for a pixel. Masks each stand alone, and may overlap.
-"""
+"""Segmentation of images or volumes: the mean of the classes' IoUs over the whole set."""
 
 import math
 import re
@@ -17,7 +14,6 @@ from quantcli.evaluation.interval import ErrorRate
 from quantcli.evaluation.parts import Claim, Measure, PartScore
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence, image_input, is_unit
 from quantcli.evaluation.tasks.logits import (
-    as_log_odds,
     as_logits,
     choices,
     chosen_from,
@@ -28,8 +24,8 @@ from quantcli.evaluation.tasks.logits import (
 from quantcli.evaluation.tasks.task import Run, Scored, Task
 from quantcli.evaluation.views import View, enlarged, picture, with_mask
 
-_NAMES = re.compile("seg|mask|logit|class|label", re.IGNORECASE)
-_TEMPERATURE = 2
+MAP_NAMES = re.compile("seg|mask|logit|class|label", re.IGNORECASE)
+TEMPERATURE = 2
 _MOST_VALUES = 1 << 18  # of a batch, for the loss
 # A class of a few pixels would turn the mean on one of them. So a class counts if it has this
 # share of the second largest's area, or if it keeps turning up, as a small lesion does.
@@ -37,9 +33,8 @@ _SMALLEST_CLASS = 0.01
 _RECURRING_SHARE = 0.25  # of the samples
 _FEWEST_SAMPLES = 3
 _FEWEST_PIXELS = 100
+_LEAST_BACKGROUND = 0.6  # of the pixels, in class 0
 _WORST_CLASS = Measure("IoU of the worst class", good=50, broken=0)
-_EMPTY_SHARE = 0.2  # of the pixels: masks leave many with no logit above 0, and rivals seldom do
-_NEAR_TIE = 0.1  # the best logit's lead, over its distance below 0
 
 
 @dataclass(frozen=True)
@@ -57,16 +52,16 @@ class Segmentation(Task):
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> Self | None:
-        image = _source(evidence)
+        image = source_of(evidence)
         if not (image or evidence.forced):
             return None
-        for name, array in _maps(evidence, "fiub"):
+        for name, array in maps_in(evidence, "fiub"):
             if array.dtype.kind != "f":
                 if evidence.forced or {"ArgMax", "Greater"} & evidence.ending(name):
                     return cls((name,), "it gives each pixel a class", None, image=image)
                 continue
-            axis = _class_axis(evidence, array)
-            scores = _classes_last(array, axis)
+            axis = class_axis(evidence, array)
+            scores = classes_last(array, axis)
             binary = scores.shape[-1] == 1
             probabilities = evidence.last(name) == "Sigmoid" if binary else is_distribution(scores)
             is_flat = min(scores.shape[1:3]) == 1
@@ -74,9 +69,9 @@ class Segmentation(Task):
                 basis = FORCED
             elif evidence.describes("SemanticSegmentation"):
                 basis = "its config says so"
-            elif probabilities and not is_flat and (_are_decided(scores) if binary else axis):
+            elif probabilities and not is_flat and (are_decided(scores) if binary else axis):
                 basis = "it gives each pixel a probability"
-            elif axis and _NAMES.search(name):
+            elif axis and MAP_NAMES.search(name):
                 basis = f"its output is a map called {name!r}"
             else:
                 continue
@@ -87,18 +82,6 @@ class Segmentation(Task):
     @property
     def claims(self) -> tuple[Claim, ...]:
         return (Claim(self.outputs[0], axis=self.axis),)
-
-    def other_readings(self, evidence: Evidence) -> list[Task]:
-        if self.axis is None or evidence.forced or evidence.describes("SemanticSegmentation"):
-            return []
-        rows = evidence.rows(self.outputs[0], self.axis)
-        if rows.shape[1] == 1 or not _leave_pixels_empty(rows):
-            return []
-        basis = (
-            f"{self.outputs[0]!r} may hold rival classes or masks that overlap, so both were "
-            "judged (--task segmentation or masks settles it)"
-        )
-        return [PossibleMasks(self.outputs, basis, self.axis, image=self.image)]
 
     def on_scores(self, model: ir.Model) -> Self:
         source = chosen_from(model, self.outputs[0])
@@ -120,19 +103,19 @@ class Segmentation(Task):
             changed = np.count_nonzero(wanted != found)
             return Scored(either - shared, either, float(changed**2 / wanted.size), wanted.size)
         ours, theirs = (
-            as_logits(_some_pixels(self._scores(side)), self.probabilities) for side in outputs
+            as_logits(some_pixels(self._scores(side)), self.probabilities) for side in outputs
         )
-        return Scored(either - shared, either, *logit_noise(ours, theirs, _TEMPERATURE))
+        return Scored(either - shared, either, *logit_noise(ours, theirs, TEMPERATURE))
 
     def error_rate(self, scored: Sequence[Scored]) -> ErrorRate | None:
-        errors, totals = _by_class(scored)
+        errors, totals = by_class(scored)
         if np.count_nonzero(totals.sum(0)) < 2:
             return None  # with nothing but background, any model would agree
-        return _mean_iou(errors, totals, usual_area=np.sort(totals.sum(0))[-2])
+        return mean_iou(errors, totals, usual_area=np.sort(totals.sum(0))[-2])
 
     def further_parts(self, scored: Sequence[Scored]) -> list[PartScore]:
         """One class of many, or a small one, can be lost with little harm to the mean."""
-        errors, totals = _by_class(scored)
+        errors, totals = by_class(scored)
         recurring = np.flatnonzero(_recur(totals, share=0))
         if len(recurring) < 2:
             return []
@@ -154,7 +137,7 @@ class Segmentation(Task):
         return wanted, found
 
     def _scores(self, output: Array) -> Array:
-        scores = _classes_last(output, self.axis)
+        scores = classes_last(output, self.axis)
         return two_classes(scores, self.probabilities) if scores.shape[-1] == 1 else scores
 
     def _classes(self, output: Array) -> Array:
@@ -165,74 +148,41 @@ class Segmentation(Task):
 
 
 @dataclass(frozen=True)
-class Masks(Segmentation):
-    name = "masks"
-    measure = "mean IoU of the masks"
-    good = 92  # no background is in this mean to lift it
-    broken = 65
+class PossibleSegmentation(Segmentation):
+    """A map that nothing explains, whose largest channel draws a background and things on it.
 
-    @classmethod
-    def recognise(cls, evidence: Evidence) -> Self | None:
-        image = _source(evidence)
-        for name, array in _maps(evidence, "f"):
-            axis = _class_axis(evidence, array)
-            rows = _classes_last(array, axis).reshape(-1, array.shape[axis] if axis else 1)
-            is_named = "mask" in name.lower()
-            if evidence.forced:
-                return cls((name,), FORCED, axis, is_unit(rows), image)
-            if not (image or is_named) or evidence.describes("SemanticSegmentation"):
-                continue
-            if rows.shape[1] == 1 and image:
-                continue  # one mask is a segmentation in two classes
-            if evidence.last(name) == "Sigmoid" and _are_decided(rows) and (rows > 0.5).any():
-                basis = "it gives each pixel a probability for each mask"
-                return cls((name,), basis, axis, probabilities=True, image=image)
-            if _NAMES.search(name) and _are_masks(rows, is_named=is_named):
-                basis = f"each map of {name!r} stands alone, and much of the picture is in none"
-                return cls((name,), basis, axis, probabilities=False, image=image)
-        return None
+    Those may be small, so that their loss hardly shows in the map's values.
+    """
 
-    def other_readings(self, evidence: Evidence) -> list[Task]:
-        return []
-
-    def score(self, run: Run) -> Scored:
-        wanted, found = (_classes_last(side, self.axis) for side in run.pair(self.outputs[0]))
-        threshold = 0.5 if self.probabilities else 0
-        shape = (len(wanted), -1, wanted.shape[-1])
-        ours = (wanted > threshold).reshape(shape)
-        theirs = ~(found <= threshold).reshape(shape)  # so that NaN is an error
-        before, after = (
-            two_classes(as_log_odds(_some_pixels(side), self.probabilities).reshape(-1, 1), False)
-            for side in (wanted, found)
-        )
-        noise, signal = logit_noise(before, after, _TEMPERATURE)
-        return Scored((ours ^ theirs).sum(1), (ours | theirs).sum(1), noise, signal)
-
-    def error_rate(self, scored: Sequence[Scored]) -> ErrorRate | None:
-        errors, totals = _by_class(scored)
-        return _mean_iou(errors, totals, usual_area=totals.sum(0).max())
-
-    def _classes(self, output: Array) -> Array:
-        """For a picture: the surest mask at each pixel, counted from 1."""
-        scores = as_log_odds(_classes_last(output, self.axis), self.probabilities)
-        return np.where(scores.max(-1) > 0, 1 + scores.argmax(-1), 0)
-
-
-@dataclass(frozen=True)
-class PossibleMasks(Masks):
-    """The same reading of what may well be rival classes, so it asks for less."""
-
-    measure = "mean IoU of the masks, if they may overlap"
+    measure = "mean IoU, if its channels are classes"
     good = 80
     broken = 40
     role = "possible"
 
+    @classmethod
+    def recognise(cls, evidence: Evidence) -> Self | None:
+        image = source_of(evidence)
+        if image is None:
+            return None
+        for name, array in maps_in(evidence, "f"):
+            task = cls((name,), "", class_axis(evidence, array), image=image)
+            if task.axis is None or not (array < 0).any():
+                continue
+            classes = task._classes(array)
+            pixels = evidence.batches[0][image]
+            if pixels.ndim != array.ndim:
+                continue
+            is_full_size = classes.shape == classes_last(pixels, task.axis).shape[:-1]
+            if is_full_size and (classes == 0).mean() > _LEAST_BACKGROUND:
+                return task
+        return None
 
-def _source(evidence: Evidence) -> str | None:
+
+def source_of(evidence: Evidence) -> str | None:
     return evidence.image or image_input(evidence.batches[0], rank=5)
 
 
-def _maps(evidence: Evidence, kinds: str) -> list[tuple[str, Array]]:
+def maps_in(evidence: Evidence, kinds: str) -> list[tuple[str, Array]]:
     return [
         (name, array)
         for name, array in evidence.arrays(kinds)
@@ -240,9 +190,9 @@ def _maps(evidence: Evidence, kinds: str) -> list[tuple[str, Array]]:
     ]
 
 
-def _class_axis(evidence: Evidence, array: Array) -> int | None:
+def class_axis(evidence: Evidence, array: Array) -> int | None:
     """Where the input has its channels; None if the output has no axis to spare."""
-    source = _source(evidence)
+    source = source_of(evidence)
     if source is None:
         return None if array.ndim == 3 else 1
     pixels = evidence.batches[0][source]
@@ -251,38 +201,22 @@ def _class_axis(evidence: Evidence, array: Array) -> int | None:
     return 1 if pixels.shape[1] <= 4 else array.ndim - 1
 
 
-def _classes_last(output: Array, axis: int | None) -> Array:
+def classes_last(output: Array, axis: int | None) -> Array:
     return output[..., None] if axis is None else np.moveaxis(output, axis, -1)
 
 
-def _some_pixels(scores: Array) -> Array:
+def some_pixels(scores: Array) -> Array:
     """As [pixels, classes], from an even grid."""
     step = max(1, math.isqrt(scores.size // _MOST_VALUES))
     return scores[:, ::step, ::step].reshape(-1, scores.shape[-1])
 
 
-def _are_decided(probabilities: Array) -> bool:
+def are_decided(probabilities: Array) -> bool:
     """A depth or matting map ends in a Sigmoid too, but is seldom near 0 or 1."""
     return bool((np.abs(probabilities - 0.5) > 0.4).mean() > 0.8)
 
 
-def _leave_pixels_empty(logits: Array) -> bool:
-    return bool((logits.max(1) < 0).mean() > _EMPTY_SHARE and not is_distribution(np.exp(logits)))
-
-
-def _are_masks(logits: Array, *, is_named: bool) -> bool:
-    """Rivals have a clear winner even where every logit is low."""
-    if not _leave_pixels_empty(logits):
-        return False
-    empty = np.sort(logits[logits.max(1) < 0], 1)
-    if is_named and (logits.shape[1] == 1 or np.median(empty[:, -1]) < -2):
-        return True
-    if logits.shape[1] == 1:
-        return False
-    return bool(np.median((empty[:, -1] - empty[:, -2]) / -empty[:, -1]) < _NEAR_TIE)
-
-
-def _by_class(scored: Sequence[Scored]) -> tuple[Array, Array]:
+def by_class(scored: Sequence[Scored]) -> tuple[Array, Array]:
     """Errors and totals as [samples, classes]. A batch may lack the last classes."""
     classes = max(batch.totals.shape[1] for batch in scored)
 
@@ -298,7 +232,7 @@ def _recur(totals: Array, share: float) -> Array:
     return often & (totals.sum(0) >= _FEWEST_PIXELS)
 
 
-def _mean_iou(errors: Array, totals: Array, usual_area: float) -> ErrorRate | None:
+def mean_iou(errors: Array, totals: Array, usual_area: float) -> ErrorRate | None:
     counted = (totals.sum(0) >= _SMALLEST_CLASS * usual_area) | _recur(totals, _RECURRING_SHARE)
     return ErrorRate.of(errors[:, counted], totals[:, counted], counted=True)
 

@@ -103,9 +103,10 @@ class Task:
         """If a user may read the values themselves, how those are judged too."""
         return None
 
-    def other_readings(self, evidence: Evidence) -> list["Task"]:
-        """Those that fit the same outputs, where nothing says which is meant."""
-        return []
+    @classmethod
+    def beside(cls, task: "Task", evidence: Evidence) -> Self | None:
+        """This reading of `task`'s outputs, if it fits too and nothing says which is meant."""
+        return None
 
     def error_rate(self, scored: Sequence[Scored]) -> ErrorRate | None:
         return rate_of(scored, counted=self.counted)

@@ -103,6 +103,8 @@ def _yolo(evidence: Evidence, name: str, array: Array) -> Head | None:
     """[images, 4 + classes, anchors]; before v8, [images, anchors, 4 + objectness + classes]."""
     if array.ndim != 3 or min(array.shape[1:]) < 5 or not array.size:
         return None
+    if array.shape[2] == 5 and _BOXES.search(name):
+        return None  # corners and a score, as MMDetection gives them
     axis = 1 if array.shape[2] > array.shape[1] else -1
     rows = evidence.rows(name, axis)
     width = rows.shape[1]

@@ -82,12 +82,21 @@ def box_noise(candidates: Boxes, others: Boxes) -> tuple[float, float]:
 
 def iou(corners: Array, others: Array) -> Array:
     """Of boxes whose shapes broadcast."""
-    sides = np.minimum(corners[..., 2:], others[..., 2:])
-    sides = sides - np.maximum(corners[..., :2], others[..., :2])
-    shared = sides.clip(0).prod(-1)
-    union = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (corners, others)) - shared
+    widths = np.minimum(corners[..., 2], others[..., 2]) - np.maximum(
+        corners[..., 0], others[..., 0]
+    )
+    heights = np.minimum(corners[..., 3], others[..., 3]) - np.maximum(
+        corners[..., 1], others[..., 1]
+    )
+    shared = np.maximum(widths, 0) * np.maximum(heights, 0)
+    union = _area(corners) + _area(others) - shared
     same = (corners == others).all(-1)  # which holds for boxes with no area too
     return np.where(same, 1, shared / np.maximum(union, 1e-30))
+
+
+def _area(corners: Array) -> Array:
+    area: Array = (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])
+    return area
 
 
 def _overlaps(boxes: Boxes, others: Boxes) -> Array:
@@ -106,8 +115,8 @@ def _like_scores(boxes: Boxes, candidates: Boxes) -> Array:
     After NMS the best of the like boxes stands for them all. With none, each stands for itself.
     """
     same = _overlaps(boxes, candidates) >= _SAME_BOX
-    like = np.pad(np.where(same, candidates.scores, 0), [(0, 0), (0, 1)])
-    if boxes.head.needs_nms:
-        return like.max(1)
+    like = np.where(same, candidates.scores, 0)
+    if boxes.head.needs_nms or not like.size:
+        return like.max(1, initial=0)
     gaps = np.where(like > 0, np.abs(like - boxes.scores[:, None]), np.inf)
     return like[np.arange(len(like)), gaps.argmin(1)]
