@@ -268,5 +268,6 @@ def without_samples(recipe: Recipe, config: QuantizationSettings) -> Outcome:
         candidate, groups = equalized(recipe, {})
         if groups:
             detail = f"{groups} group(s) of tensors rescaled; unchecked without --data"
-            recipe, steps[0] = candidate, Step(name="equalization", outcome="kept", detail=detail)
+            recipe = candidate
+            steps[0] = Step(name="equalization", outcome="kept", detail=detail)
     return Outcome(recipe, steps, lacked_samples=True)

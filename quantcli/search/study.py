@@ -1,5 +1,6 @@
 """One pass over the data that gives a search all that it learns from."""
 
+import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,11 +20,11 @@ from quantcli.graph.layers import Layer, find_layers
 from quantcli.numerics.formats import FORMATS
 from quantcli.progress import Progress
 
-_FEWEST_TO_SPLIT = 4
-_ENOUGH_TO_JUDGE = 8
-_FIT_ONE_IN = 4
-_OBSERVED_AGAIN = 16
 _FEWEST_FOR_POWERS = 8  # batches
+_FEWEST_TO_SPLIT = 4  # batches: with fewer, neither share would be of use
+_ENOUGH_TO_JUDGE = 8  # batches: beyond these, fitting gains more from a batch than judging does
+_FIT_ONE_IN = 4  # equalization is fitted to these, so that the others show what new data brings
+_OBSERVED_AGAIN = 16  # batches, which fill a histogram; the extremes rest on all
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def study(
     def unsampled() -> Iterator[Numbered]:
         yield from passing
         judged, fitting = _split(data_split.kept, judges_more)
-        yield from () if judged is fitting else loaded(judged, "Calibrating", progress)
+        if judged is not fitting:
+            yield from loaded(judged, "Calibrating", progress)
 
     layers = find_layers(model)
     observes_all = _needs_every_batch(layers, config)
@@ -75,6 +77,9 @@ def study(
         observed = fitting[:few]
     samples = Samples(layers, len(observed), limit, seed, walk, keeps_rows)
     batches = loaded(observed, "Sampling", progress)
+    samples = Samples(find_layers(model), len(fitting), limit, seed, walk, keeps_rows)
+    few = math.ceil(len(fitting) / _FIT_ONE_IN)
+    batches = loaded(fitting, "Sampling", progress)
     fit_statistics = observe(model, names, islice(batches, few), samples)
     rest = observe(model, names if saved is None else (), batches, samples)
     tensors = merged(*parts, fit_statistics, rest) if saved is None else saved
