@@ -50,6 +50,6 @@ TASKS = {
     # The graph does not say that its decoder's threshold is 0.3.
     "notes": Task("multi-label", activity.note_answers, activity.score, same_measure=False),
     "speech": Task("multi-label", activity.speech_answers, activity.score),
-    # quantcli sees a denoiser's separate blocks, and not their sum.
-    "denoised": Task("audio", audio.overlapped_answers, audio.score, same_measure=False),
+    # Nothing in the graph says that its blocks are sound, so quantcli judges them as numbers.
+    "denoised": Task("tensor", audio.overlapped_answers, audio.score, same_measure=False),
 }

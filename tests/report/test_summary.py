@@ -50,6 +50,14 @@ def test_the_part_that_decided_is_named_and_the_main_answer_is_kept():
     ]
 
 
+def test_many_outputs_that_are_judged_together_take_one_short_row():
+    report = quantization()
+    caches = [part(f"key.{layer}", "of the signal kept", 95, "good") for layer in range(30)]
+    report["task"]["parts"] = [part("logits", "same next token", 99, "good"), *caches]
+    outputs = [row[-1] for row in errors.parts(report).rows]
+    assert outputs == ["logits", "key.0, key.1, key.2 and 27 more"]
+
+
 def test_no_faster_and_little_smaller_is_not_worth_it_and_that_is_said_once():
     report = quantization(speed=NO_FASTER, size=LITTLE_SMALLER, verdict="degraded")
     report["warnings"] = [verdict.warning(report), *gain.warnings(report), "Few batches."]

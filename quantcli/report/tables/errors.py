@@ -22,7 +22,7 @@ def parts(report: Report) -> Table:
     ]
     listed = report["task"].get("parts", []) if "task" in report else []
     rows = [
-        [*cells, ", ".join(map(text.part_name, alike))]
+        [*cells, text.first_few([text.part_name(part) for part in alike])]
         for cells, alike in groupby(listed, key=_part_cells)
     ]
     note = "Every output is judged, and the worst part gives the verdict."
