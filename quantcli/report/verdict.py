@@ -59,7 +59,10 @@ def more_samples(report: Report) -> str | None:
     task = report["task"]
     needed = task.get("samples_needed", 0)
     more = needed - (task["samples"] or 0)
-    if more <= 0:
+    scored = deciding(task)
+    surely_not_good = scored["high"] is not None and scored["high"] < scored["good"]
+    # Another part may be unsettled, but that would not change such a verdict.
+    if more <= 0 or (surely_not_good and report["verdict"] != "unverified"):
         return None
     aim = "To settle" if report["verdict"] == "unverified" else "To be sure of"
     flag = "--eval-data" if report["command"] == "quantize" else "--data"

@@ -43,6 +43,8 @@ def test_the_part_that_decided_is_named_and_the_main_answer_is_kept():
     wanted = "12% keypoints kept in channels 4 to 6 of boxes"
     assert lines(report)[0] == f"Broken: {wanted} (10% to 14% on 200 samples)"
     assert wanted in verdict.warning(report)
+    report["task"]["samples_needed"] = 500  # for the main answer
+    assert verdict.more_samples(report) is None
     assert "99.5% same top-1" in figure(report, "Task").detail
     assert [(row[2], row[-1]) for row in errors.parts(report).rows] == [
         ("boxes matched", "logits, channels 0 to 3 of boxes"),
