@@ -23,6 +23,7 @@ from quantcli.runtimes import Session
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.options import unoptimized
 
+_ENOUGH_OUTPUT_BYTES = 1 << 27  # one such batch tells the task, and testing that copies it often
 _LEAST_DECIBELS = 40  # float rounding leaves about 100, and a wrong rewrite under 20
 
 
@@ -50,7 +51,9 @@ def first_look(
         if batches and not isinstance(error, UnknownOperatorError):
             raise
         return FirstLook(criteria_of(source, [], [], config))
-    criteria = criteria_of(source, given, outputs, config)
+    if float_run.output_bytes > _ENOUGH_OUTPUT_BYTES:
+        del outputs[1:]
+    criteria = criteria_of(source, given[: len(outputs)], outputs, config)
     del outputs[1:]  # make room for the prepared model's
     comparison = Comparison(Criteria(signature=criteria.signature))
     comparison.add(given[0], outputs[0], runtime.open(with_fixed_draws(prepared)).run(given[0]))

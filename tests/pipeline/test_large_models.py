@@ -9,6 +9,9 @@ from quantcli.algorithms import rounding_job
 from quantcli.calibration import hessians
 from quantcli.calibration.samples import Samples
 from quantcli.graph.layers import find_layers
+from quantcli.graph.load import load_model
+from quantcli.pipeline import first_look
+from quantcli.pipeline.first_look import criteria_of
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.search import journal
 from tests.graphs import batches, build, quantized, run, saved, sqnr
@@ -97,3 +100,18 @@ def test_only_ranges_need_every_batch_to_be_observed(monkeypatch):
     begun.clear()
     quantized(model, batches(model, 24), mode="static")
     assert len(begun) > 8
+
+
+@pytest.mark.parametrize(("enough", "looked_at"), [(10**9, 2), (1000, 1)])
+def test_one_batch_of_huge_outputs_is_enough_to_tell_the_task(enough, looked_at, monkeypatch):
+    seen = []
+
+    def noting(source, batches, outputs, config):
+        seen.append((len(batches), len(outputs)))
+        return criteria_of(source, batches, outputs, config)
+
+    monkeypatch.setattr(first_look, "_ENOUGH_OUTPUT_BYTES", enough)
+    monkeypatch.setattr(first_look, "criteria_of", noting)
+    source = load_model(MODEL)
+    first_look.first_look(source, source.model, prompts(2), quantcli.Config(threads=1))
+    assert seen == [(looked_at, looked_at)]
