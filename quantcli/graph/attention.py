@@ -4,7 +4,6 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from quantcli.graph.edit import constant
 from quantcli.graph.operators import op_name
 
 _GROUPED = "com.microsoft.GroupQueryAttention"
@@ -91,11 +90,9 @@ def _width(value: ir.Value | None) -> int | None:
 
 def _stated_width(node: ir.Node, result: ir.Value) -> int | None:
     sizes = node.inputs[1] if len(node.inputs) > 1 else None
-    maker = sizes.producer() if sizes is not None else None
-    stated = constant(sizes)
-    if maker is not None and maker.op_type == "Constant" and "value" in maker.attributes:
-        stated = maker.attributes["value"].as_tensor().numpy()
-    if stated is None or not stated.size:
+    tensor = ir.convenience.get_const_tensor(sizes) if sizes is not None else None
+    if tensor is None or not tensor.size:
         return None
+    stated = tensor.numpy()
     place = node.outputs.index(result) if node.op_type == "Split" else -1
     return int(stated[place]) if stated[place] > 0 else None

@@ -192,6 +192,7 @@ class _Mask(NamedTuple):
     token: int  # the value that marks a real position
     covers: frozenset[str] | None  # tensors' names; None: all
     ids: str  # the input that holds the tokens of this run, if any
+    covers_free_room: bool = False  # of a cache of fixed length, after the last token
 
 
 class Padding:
@@ -221,6 +222,8 @@ class Signature:
                 if real.any() and not real.all() and (real | (values == 1 - mask.token)).all():
                     # With a key/value cache, the mask also covers the tokens of earlier runs.
                     new = ids.shape[1] if ids is not None and ids.ndim >= 2 else 0
+                    if mask.covers_free_room:
+                        real = real[:, : max(np.flatnonzero(real.any(0))[-1] + 1, new)]
                     found.append((real[:, -new:], mask.covers))
         return Padding(found)
 
@@ -239,7 +242,8 @@ def _masks(model: ir.Model) -> Iterator[tuple[str, _Mask]]:
             sources = ([values[p.name] for p in group] for group in (tokens, own))
             covers = covered_tensors(model, values[port.name], *sources)
             ids = ids_port([p for p in tokens if p.name in covers])
-            yield port.name, _Mask(1 - (padding or 0), covers, ids.name if ids else "")
+            is_fixed = cache_capacity(ports) is not None
+            yield port.name, _Mask(1 - (padding or 0), covers, ids.name if ids else "", is_fixed)
 
 
 def _named_masks(batch: Batch) -> dict[str, _Mask]:

@@ -19,16 +19,18 @@ _LENGTHS = """
 """
 
 
-def fused_decoder(kind="float", length="past", attention="", embeds=False, **weights):
+def fused_decoder(kind="float", length="past", attention="", embeds=False, pruned=False, **weights):
     """`length` is that of the cache, and `attention` holds further attributes of that node."""
     dtype = _DTYPES[kind]
     cache = f"{kind}[n,1,{length},kv_cache_dim]"
     present = f"{kind}[n,1,all,kv_cache_dim]"
     tokens = f"{kind}[n,t,{WIDTH}] inputs_embeds" if embeds else "int64[n,t] input_ids"
     lookup = "Identity(inputs_embeds)" if embeds else "Gather(table, input_ids)"
+    pick = "one_row = Gather<axis=1>(final, back) rows = Unsqueeze(one_row, one)" if pruned else ""
+    scored = 1 if pruned else "t"
     text = f"""({tokens}, int64[n,all_tokens] attention_mask,
         {cache} past_key, {cache} past_value)
-        => ({kind}[n,t,{WORDS}] logits, {present} present_key, {present} present_value) {{
+        => ({kind}[n,{scored},{WORDS}] logits, {present} present_key, {present} present_value) {{
         {_LENGTHS}
         x = {lookup}
         normed = SimplifiedLayerNormalization<axis=-1>(x, gain)
@@ -39,7 +41,8 @@ def fused_decoder(kind="float", length="past", attention="", embeds=False, **wei
         inner, , , residual = com.microsoft.SkipSimplifiedLayerNormalization(x, update, inner_gain)
         [up] up = MatMul(inner, w_up)
         final = com.microsoft.SkipSimplifiedLayerNormalization(residual, up, gain)
-        [head] logits = MatMul(final, w_head)
+        {pick}
+        [head] logits = MatMul({"rows" if pruned else "final"}, w_head)
     }}"""
     table = weight(WORDS, WIDTH) * 6
     floats = {
@@ -53,7 +56,7 @@ def fused_decoder(kind="float", length="past", attention="", embeds=False, **wei
     if not embeds:
         floats["table"] = table
     arrays = {name: array.astype(dtype) for name, array in (floats | weights).items()}
-    return build(text, opset=21, one=[1], second=np.int64(1), **arrays)
+    return build(text, opset=21, one=[1], second=np.int64(1), back=np.int64(-1), **arrays)
 
 
 def prompts(count=4, dtype=np.float32, tokens=12):

@@ -57,3 +57,9 @@ def test_a_sliding_window_has_a_fixed_size_and_never_fills():
 
 def test_a_cache_of_fixed_length_fills():
     assert [port.capacity for port in caches_of(fused_decoder(length=20))] == [20, 20]
+
+
+def test_the_free_room_of_a_fixed_cache_is_not_taken_for_padding():
+    batch = {"input_ids": np.array([[7, 8]]), "attention_mask": np.array([[1, 1, 1, 0, 0, 0]])}
+    signature = Signature(ir.from_proto(fused_decoder(length=6)))
+    assert signature.padding(batch).real("normed").tolist() == [[True, True]]

@@ -12,7 +12,7 @@ from quantcli import Config, InputError
 from quantcli.pipeline.subjects import open_subjects
 from tests.data.builders import written
 from tests.graph.fused_decoder import WIDTH, WORDS, fused_decoder, prompts
-from tests.graphs import build, operators, session, weight
+from tests.graphs import build, operators, session, sqnr, weight
 from tests.pipeline.subjects.builders import export
 
 TABLE = weight(WORDS, WIDTH) * 6
@@ -84,6 +84,27 @@ def test_tokens_are_embedded_for_a_decoder_that_has_no_table(graphs):
     folder = genai_folder(fused_decoder(embeds=True, w_head=TABLE.T), **graphs)
     whole = fused_decoder(table=TABLE, w_head=TABLE.T)
     assert generated(folder, [3, 9, 4]) == without_a_cache(whole, [3, 9, 4], 16)
+
+
+def test_a_shape_that_the_builder_noted_wrongly_is_not_believed():
+    model = fused_decoder()
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("packed", 1, ["n", "t", 4]))
+    wanted = without_a_cache(fused_decoder(), [3, 9, 4], 16)
+    assert generated(genai_folder(model), [3, 9, 4]) == wanted
+
+
+def test_a_pruned_head_is_fitted_to_every_token_and_stays_pruned():
+    folder = genai_folder(fused_decoder(pruned=True))
+    (subject,) = open_subjects(folder, Config(threads=1))
+    (feed,) = prompts(1)
+    whole = session(fused_decoder()).run(["logits"], feed)[0]
+    assert subject.open_float(subject.decoder).run(feed)["logits"] == pytest.approx(whole)
+
+    config = Config(weights="int8", **FAST | {"effort": "balanced"})
+    quantcli.quantize(folder, "text.txt", "out", config)
+    runtime = session(Path("out/decoder.onnx"))
+    assert runtime.get_outputs()[0].shape == ["n", 1, WORDS]
+    assert sqnr([whole[:, -1:]], runtime.run(["logits"], feed)) > 30
 
 
 def test_a_stand_in_for_the_table_leaves_the_verdict_in_doubt():

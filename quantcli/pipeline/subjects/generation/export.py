@@ -23,6 +23,7 @@ from quantcli.evaluation.error import Criteria
 from quantcli.evaluation.tasks.generation import Generation, Transcription
 from quantcli.graph.branches import branching_node, join_branches, take_branch
 from quantcli.graph.load import Source, model_files
+from quantcli.graph.pruned_head import prune_again, scoring_every_token
 from quantcli.graph.signature import Port, ids_port, input_ports, output_ports
 from quantcli.pipeline.samples import SampleSet
 from quantcli.pipeline.subjects.generation.decoder import (
@@ -77,11 +78,12 @@ class GeneratingExport(Subject):
 
     @cached_property
     def decoder(self) -> Source:
-        """As one graph, however it is stored."""
+        """As one graph that scores every token, however it is stored."""
         first, *cached = self.decoder_sources
-        if not cached:
-            return first
-        return Source(first.path, join_branches(first, *cached), first.files)
+        if cached:
+            return Source(first.path, join_branches(first, *cached), first.files)
+        unpruned = scoring_every_token(first.model)
+        return first if unpruned is None else replace(first, model=unpruned)
 
     @property
     def graphs(self) -> Sequence[Source]:
@@ -237,12 +239,14 @@ class GeneratingExport(Subject):
         return sorted(input_names(self.encoder)) if self.encoder else ["a prompt"]
 
     def parted(self, graph: Source, model: ir.Model) -> Iterator[tuple[Source, ir.Model]]:
-        if len(self.sources_of(graph)) == 1:
-            yield graph, model
+        first, *cached = self.sources_of(graph)
+        if cached:
+            yield first, take_branch(model, first.model, cached=False)
+            yield cached[0], take_branch(model, cached[0].model, cached=True)
             return
-        first, cached = self.decoder_sources
-        yield first, take_branch(model, first.model, cached=False)
-        yield cached, take_branch(model, cached.model, cached=True)
+        if graph is not first:
+            prune_again(model, first.model)
+        yield first, model
 
     def driver(self, open_session: OpenSession, head_rows: HeadRows | None = None) -> Driver:
         """`head_rows` are another model's, where both must get the same embeddings."""

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import onnx
+import onnx_ir as ir
+
 from quantcli.config import Config
 from quantcli.data.companions import Companions
 from quantcli.data.reading import Reading
@@ -31,6 +34,9 @@ def find(root: Path, config: Config, data: DataPaths) -> list[Subject]:
             "generate. Leave --task out, or give one .onnx file."
         )
     sources = tuple(map(load_model, paths))
+    if (root / "genai_config.json").is_file():
+        for source in sources:
+            _forget_inferable_shapes(source.model)
     takes_embeddings = embeddings_port(sources[-1]) is not None
     if len(paths) == 1 and config.task != "generation":
         reading = Reading(sources[0].model, [], config, paths[0])
@@ -43,6 +49,15 @@ def find(root: Path, config: Config, data: DataPaths) -> list[Subject]:
         if files.unused or has_recording_of_embeddings or not _can_be_driven(export):
             return separate_graphs.find(root, config, data)
     return [export]
+
+
+def _forget_inferable_shapes(model: ir.Model) -> None:
+    """The builder notes shapes by hand, some wrongly, and ONNX Runtime sizes buffers by them."""
+    for node in model.graph.all_nodes():
+        if not node.domain and onnx.defs.has(node.op_type):
+            for value in node.outputs:
+                if not value.is_graph_output():
+                    value.shape = None
 
 
 def _can_be_driven(export: GeneratingExport) -> bool:
