@@ -15,6 +15,7 @@ from quantcli.graph.signature import Port, ids_port
 
 SEQUENCE_LENGTH = 128
 IMAGE_SIDE = 224
+_FEATURE_MAP_SIDE = 32  # attention over a latent of a picture's size would take gigabytes
 AUDIO_SAMPLES = 16000
 
 
@@ -33,6 +34,7 @@ class Dimensions:
         self._batch = config.batch_size or 1
         self._length = min(config.max_length or SEQUENCE_LENGTH, longest or 2**62)
         self._image = config.image_size or (IMAGE_SIDE, IMAGE_SIDE)
+        self._image_is_given = config.image_size is not None
         self._axes = {port.name: _axes(port, config.shape.get(port.name)) for port in ports}
         self._ranges: dict[str, tuple[int, int]] = {}
         for name, text in config.shape.items():
@@ -124,6 +126,10 @@ class Dimensions:
             return self._batch if len(axes) > 1 or "batch" in symbol else self._flat(port)
         if len(axes) == 4 and port.role is None:
             channels_last = axes[3] in (1, 3, 4)
+            channels = expected.get(1, axes[1])
+            is_feature_map = isinstance(channels, int) and channels > 3 and not channels_last
+            if is_feature_map and not self._image_is_given:
+                return _FEATURE_MAP_SIDE
             return (3, *self._image)[axis - 1 + channels_last]
         if len(axes) == 5:
             return 3 if axis == 1 else 32

@@ -67,8 +67,9 @@ def study(
     seed = observe.config.seed
     walk = None
     if (format := FORMATS[config.precision]).blocked:
-        kept = [entry.batch for entry in data_split.kept]
-        walk = BlockWalk(model, kept, format.bits, observe.label, observe.config)
+        # Not the judged batches: a wide layer that was fitted to them would seem to lose nothing.
+        walked = [entry.batch for entry in fitting]
+        walk = BlockWalk(model, walked, format.bits, observe.label, observe.config)
     keeps_rows = config.effort == "thorough"  # for AdaRound
     few = -(-len(fitting) // _FIT_ONE_IN)
     observed = fitting

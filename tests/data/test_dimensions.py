@@ -21,6 +21,7 @@ def shapes(model, count=1, **options):
     ("model", "options", "expected"),
     [
         ("float[n,3,h,w] x", {}, [(1, 3, 224, 224)]),
+        ("float[n,4,h,w] latent", {}, [(1, 4, 32, 32)]),
         ("float[n,h,w,3] x", {"image_size": (8, 9), "batch_size": 2}, [(2, 8, 9, 3)]),
         ("float[n,t] input_values", {}, [(1, 16000)]),
         (TOKENS, {}, [(1, 128)] * 2),
