@@ -166,3 +166,8 @@ def test_on_a_real_table_every_gate_is_kept_and_a_stricter_one_costs_more(path):
     totals = table.totals(allocate(table, replace(objective, gates=gates)))
     assert totals.bytes <= gates.bytes and (totals.times <= gates.times).all()
     assert totals.loss < table.loss
+
+
+def test_the_best_buys_come_first_where_no_exchange_could_make_up_for_it():
+    table = table_of([(0.3, 100, 0)], *([(0.1, 20, 0)] for _ in range(5)))
+    assert chosen(table, gates=Limits(bytes=1100)) == (0, 1, 1, 1, 1, 1)

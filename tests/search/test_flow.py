@@ -119,7 +119,8 @@ def test_a_step_is_kept_unless_it_adds_loss_and_repeats_while_it_is_kept(searche
     assert outcome.recipe.taken == "exxx" and outcome.recipe.moves
     assert outcome.log[:3] == ["nearest rounding kept", "equalization kept", "gptq undone"]
     assert (outcome.steps[0]["loss"], outcome.steps[0]["sqnr"]) == (0.1, 7)
-    assert outcome.frontier == ["point"] and outcome.out_of_reach and not outcome.out_of_time
+    assert outcome.frontier == ["point"] and outcome.out_of_reach
+    assert not (outcome.out_of_time or outcome.lacked_samples)
     assert searched(Judge(0.1, x=2)).log.count("extremes undone") == 1
 
 
@@ -231,3 +232,29 @@ def test_the_stages_so_far_set_the_forecast_for_the_rest_and_the_check(monkeypat
     now[0] = 300
     countdown.begin("verifying")
     assert display == [6 * 2 + 7, 5 * 5 + 7, 10 + 7, 7]
+
+
+@pytest.mark.parametrize(
+    ("settings", "groups", "outcome"),
+    [
+        ({"calibration": "a.qcal"}, 2, "kept"),
+        ({"calibration": "a.qcal"}, 0, "skipped"),
+        ({"calibration": "a.qcal", "method": "minmax"}, 2, "skipped"),
+        ({"calibration": "a.qcal", "without": ["equalization"]}, 2, "skipped"),
+        ({}, 2, "skipped"),
+    ],
+)
+def test_saved_statistics_alone_allow_only_equalization(monkeypatch, settings, groups, outcome):
+    monkeypatch.setattr(search, "equalized", lambda *_: ("equalized", groups))
+    found = search.without_samples("plain", Config(**settings))
+    first, *others = found.steps
+    assert (first["name"], first["outcome"]) == ("equalization", outcome)
+    assert found.recipe == ("equalized" if outcome == "kept" else "plain")
+    assert found.lacked_samples and {step["outcome"] for step in others} == {"skipped"}
+
+
+def test_a_step_that_finds_nothing_to_change_is_listed_as_skipped(searched, monkeypatch):
+    monkeypatch.setitem(search.STEPS, "gptq", lambda *_: Proposal(None, "nothing to do"))
+    outcome = searched(Judge(0.1), without=["guard"])
+    assert "gptq skipped" in outcome.log and outcome.recipe.taken == "exxx"
+    assert not outcome.out_of_reach

@@ -97,7 +97,8 @@ def test_a_probe_costs_the_run_from_its_segment_on_and_the_opening_of_that(recip
     first, *_, last = recipe.planner.layers
     assert prober.budget == 2 * 64 * 24e9
     assert prober.batches == list(range(63, 63 - 9, -1))  # 13 runs probe every layer alone
-    assert prober.cost((last,)) - 9 * 2e9 == pytest.approx(3e7 + 300 * 192, abs=1e7)
+    opening = prober.cost((last,)) - 9 * 2e9
+    assert divmod(opening, 1e7) == (3, 300 * 192)  # its segment's nodes and weights
     assert prober.cost((first, last)) / 9 == pytest.approx(24e9, rel=0.01)
 
 
@@ -174,3 +175,24 @@ def test_each_further_bit_leaves_a_quarter_of_a_weights_noise(recipe):
         noise.at(replace(choice, format=FORMATS[x])) for x in ("int8-block", "fp16", "float32")
     ]
     assert found == [1, pytest.approx(2.0**-22 / 6, rel=0.1), 0]
+
+
+def test_where_layers_cannot_all_be_probed_the_batches_grow_with_the_root_of_the_budget(
+    recipe, monkeypatch
+):
+    monkeypatch.setattr(Prober, "_work", lambda *_: (1e15, 0))
+    assert len(prober_of(recipe, monkeypatch, 1e9, passes=2).batches) == 2
+    assert len(prober_of(recipe, monkeypatch, 1e9, passes=8).batches) == 4
+
+
+def test_groups_are_not_probed_where_they_cost_half_as_much_as_every_layer(recipe, monkeypatch):
+    found = {}
+    prober = SimpleNamespace(
+        budget=1,
+        cost=lambda group: 1 if len(group) == 1 else 1.3,
+        probe=lambda group: found.setdefault(group, judged(1)),
+        judgements=found,
+    )
+    monkeypatch.setattr(sensitivity, "Prober", lambda *_: prober)
+    rank_layers(Trial(recipe, judged(24)), None, 1, silent)
+    assert [len(group) for group in found] == [1] * 24
