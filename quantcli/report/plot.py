@@ -11,7 +11,7 @@ from quantcli.report_types import FrontierPoint
 _WIDTH = 400
 _HEIGHT = 270
 # The edges of the area inside the axes.
-_LEFT = 66
+_LEFT = 76
 _RIGHT = _WIDTH - 24
 _TOP = 38
 _BOTTOM = _HEIGHT - 46
