@@ -18,8 +18,8 @@ BATCHES = [
 ]
 POSITION_BIAS = (
     "both = Concat <axis = 0> (length, length) near = Slice(position_bias, starts, both, at23)"
-    " far = Mul(near, mild) steep = Mul(far, mild) steeper = Mul(steep, mild)"
-    " placed = Add(scores, steeper) masked = Add(placed, b) p = Softmax(masked)"
+    " steep = Mul(near, thousands)"
+    " placed = Add(scores, steep) masked = Add(placed, b) p = Softmax(masked)"
 )
 CAUSAL = (
     "both = Concat <axis = 0> (length, length) all = Expand(lowest, both)"
@@ -139,7 +139,7 @@ def test_the_caller_may_pick_a_position():
         {"mask": KEY_MASK.format("mild")},
         {"mask": PLAIN_MASK.replace("at12", "at13")},  # it masks queries, and not keys
         {"mask": "f = Cast <to = 1> (input_ids) g = Min(f, one) "
-         + PLAIN_MASK.replace("o = Mul(n,", "gated = Mul(n, g) o = Mul(gated,")},
+         + PLAIN_MASK.replace("b = Unsqueeze(o,", "gated = Mul(o, g) b = Unsqueeze(gated,")},
         {"weights": "masked = Add(scores, b) w = Softmax(masked) p = Add(w, half)"},
         {"weights": "masked = Add(scores, b) p = Softmax <axis = 2> (masked)"},
         {"ending": "y = ReduceMean <axes = [1]> (h)"},
@@ -165,8 +165,9 @@ def test_a_graph_in_which_padding_counts_is_left_alone(parts):
     assert operators(written) == operators(source)
 
 
-def test_a_padded_key_that_scores_far_above_the_real_ones_still_has_no_weight():
-    source = encoder(ending=MEAN)
+@pytest.mark.parametrize("ending", [MEAN, HIDDEN])
+def test_a_padded_key_that_scores_far_above_the_real_ones_still_has_no_weight(ending):
+    source = encoder(ending=ending)
     for tensor in source.graph.initializer:
         if tensor.name in ("wq", "wk"):
             loud = onnx.numpy_helper.to_array(tensor) * 100
