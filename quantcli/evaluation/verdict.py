@@ -172,6 +172,9 @@ def _sure(parts: Sequence[PartScore], too_few: bool) -> Certainty | None:
     required = [part for part in parts if part.role != "stand-in"]
     if any(part.rate and part.rate.high < part.measure.good for part in required):
         return "not good"
-    if not too_few and all(p.rate and p.rate.low >= p.measure.broken for p in required):
+    is_vouched_for = all(part.verdict == "good" for part in parts if part.role == "stand-in")
+    if too_few or not is_vouched_for:
+        return None
+    if all(part.rate and part.rate.low >= part.measure.broken for part in required):
         return "not broken"
     return None

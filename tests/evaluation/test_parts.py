@@ -98,10 +98,27 @@ def test_a_constant_answer_earns_nothing_from_a_common_class():
     assert (constant.task["score"], constant.verdict) == (pytest.approx(98.5), "broken")
 
 
+@pytest.mark.parametrize("task", ["classification", "multi-label"])
+def test_a_rare_class_that_is_lost_whole_is_not_good(task):
+    classes = np.where(np.arange(1000) < 15, 4, np.arange(1000) % 4)
+    wanted = 10 * np.eye(5)[classes] - 5
+    measured = judge(
+        rows(1000), {"y": wanted}, {"y": wanted - [0, 0, 0, 0, 20]}, task=task
+    ).measured
+    assert measured.task["score"] > 98 and measured.verdict == "degraded"
+
+
+def test_flattened_probabilities_are_not_good():
+    wanted = 0.02 + 0.9 * np.eye(5)[np.arange(40) % 5]
+    evaluation = judge(rows(40), {"y": wanted}, {"y": 0.18 + wanted / 10}, last="Softmax")
+    assert score(evaluation, "probability") == pytest.approx(100 * (1 - 0.92 + 0.272), abs=1e-3)
+    assert evaluation.measured.verdict == "degraded"
+
+
 def test_with_one_class_in_the_data_its_lead_must_be_followed():
-    wanted = RNG.normal([9, 0], 1, (100, 2))
-    flat = judge(rows(100), {"logits": wanted}, {"logits": 0 * wanted + [9, 0]}).measured
-    assert (flat.verdict, flat.task["sure"]) == ("unverified", "not broken")
+    wanted = RNG.normal([5, -4], 1, (100, 2))
+    flat = judge(rows(100), {"logits": wanted}, {"logits": 0 * wanted + [5, -4]}).measured
+    assert (flat.verdict, flat.task.get("sure")) == ("unverified", None)
     assert (
         judge(rows(100), {"logits": wanted}, {"logits": 1.01 * wanted}).measured.verdict == "good"
     )

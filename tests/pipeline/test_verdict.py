@@ -257,5 +257,6 @@ def test_the_search_protects_a_second_head():
     settings = {"placement": "all", "without": ["equalization", "folding", "clipping"]}
     data = batches(model, 24, n=16)
     fast, searched = (quantized(model, data, effort=e, **settings) for e in ("fast", "balanced"))
-    assert fast.report["task"]["parts"][1]["verdict"] == "broken"
-    assert searched.report["task"]["parts"][1]["verdict"] == "good"
+    before, after = (result.report["task"]["parts"][-1] for result in (fast, searched))
+    assert (before["output"], before["verdict"]) == ("extra", "broken")
+    assert (after["output"], after["verdict"]) == ("extra", "good")

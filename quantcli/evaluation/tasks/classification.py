@@ -35,8 +35,10 @@ _FEWEST_TO_STAND_OUT = 50
 
 # Where one class has this share of the answers, always giving it would score well.
 _COMMON_SHARE = 0.9
-_FEWEST_RARE_ANSWERS = 10
+FEWEST_RARE_ANSWERS = 10
 _RARE_ANSWERS = Measure("answers kept, of all but the commonest class", good=90, broken=60)
+_WORST_CLASS = Measure("of the worst class's answers kept", good=50, broken=0)
+_CONFIDENCE = Measure("of the top class's probability kept", good=85, broken=0, counted=False)
 _TOP_K = Measure("of the listed classes kept", good=80, broken=50)
 _LEADS = Measure("of the spread in the commonest class's lead kept", 75, 0, counted=False)
 
@@ -49,6 +51,7 @@ class _Answers(NamedTuple):
     found: Array
     margins: Array | None  # as logits.margins gives them; None if the model gives only its choice
     runners_up: Scored | None = None  # of a model that lists its best classes
+    confidence: Scored | None = None  # of a model that gives probabilities
 
 
 @dataclass(frozen=True)
@@ -116,14 +119,33 @@ class Classification(Task):
         theirs = as_logits(found[real], self.probabilities)
         noise, signal = logit_noise(ours, theirs, _TEMPERATURE)
         answers = answers._replace(margins=margins(ours, theirs))
+        if self.probabilities:
+            moved = np.fmin(np.abs(found.max(-1) - wanted.max(-1)), 1) * real
+            answers = answers._replace(confidence=Scored(moved.sum(1), real.sum(1)))
         return Scored(errors, real.sum(1), noise, signal, answers)
 
     def further_parts(self, scored: Sequence[Scored]) -> list[PartScore]:
-        parts = self._beyond_the_commonest(_joined(scored))
+        answers = _joined(scored)
+        parts = self._beyond_the_commonest(answers) + self._worst_class(answers)
+        if scored[0].kept.confidence is not None:
+            rate = rate_of([batch.kept.confidence for batch in scored], counted=False)
+            parts.append(PartScore(self.claims, _CONFIDENCE, rate))
         if scored[0].kept.runners_up is not None:
             rate = rate_of([batch.kept.runners_up for batch in scored], counted=True)
             parts.append(PartScore(self.claims, _TOP_K, rate, "possible"))
         return parts
+
+    def _worst_class(self, answers: _Answers) -> list[PartScore]:
+        """A rare class can be lost whole with little harm to the score."""
+        _, classes, counts = np.unique(answers.wanted, return_inverse=True, return_counts=True)
+        if counts.max(initial=0) < FEWEST_RARE_ANSWERS:
+            return []
+        changed = answers.wanted != answers.found
+        lost = np.bincount(classes, changed) / counts
+        is_worst = classes == np.where(counts >= FEWEST_RARE_ANSWERS, lost, -1).argmax()
+        errors = np.bincount(answers.sample, is_worst & changed)
+        rate = ErrorRate.of(errors, np.bincount(answers.sample, is_worst), counted=True)
+        return [PartScore(self.claims, _WORST_CLASS, rate, "possible")]
 
     def _beyond_the_commonest(self, answers: _Answers) -> list[PartScore]:
         """If nearly every answer is one class: the others, or failing those, that class's lead."""
@@ -132,7 +154,7 @@ class Classification(Task):
             return []
         rare_before = answers.wanted != classes[counts.argmax()]
         rare_after = answers.found != classes[counts.argmax()]
-        if answers.margins is None or rare_before.sum() >= _FEWEST_RARE_ANSWERS:
+        if answers.margins is None or rare_before.sum() >= FEWEST_RARE_ANSWERS:
             rare = rare_before.astype(int) + rare_after
             errors = np.bincount(answers.sample, rare * (answers.wanted != answers.found))
             rate = ErrorRate.of(errors, np.bincount(answers.sample, rare), counted=True)

@@ -6,13 +6,18 @@ The score is the F1 of the labels that are on. The many that are off in both mod
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from quantcli.arrays import Array
-from quantcli.evaluation.parts import Measure
-from quantcli.evaluation.tasks.classification import CLASSIFIERS, Classification
+from quantcli.evaluation.interval import ErrorRate
+from quantcli.evaluation.parts import Measure, PartScore
+from quantcli.evaluation.tasks.classification import (
+    CLASSIFIERS,
+    FEWEST_RARE_ANSWERS,
+    Classification,
+)
 from quantcli.evaluation.tasks.evidence import FORCED, Evidence, is_unit
 from quantcli.evaluation.tasks.logits import (
     as_log_odds,
@@ -32,6 +37,13 @@ _MOSTLY_OFF = 0.7  # the share of logits below 0
 _MOST_SHOWN = 12
 # Their user may have another threshold, or none.
 _PROBABILITIES = Measure("of the probabilities' spread kept", good=80, broken=50, counted=False)
+_WORST_LABEL = Measure("of the worst label kept", good=50, broken=0)
+
+
+class _Labels(NamedTuple):
+    on: Array  # in the float model: a row of sample and label for each, sparse as they are
+    is_lost: Array  # for each row
+    added: int
 
 
 @dataclass(frozen=True)
@@ -83,12 +95,33 @@ class MultiLabel(Task):
         # Only the part of a move that is beyond wavering can change a label.
         moved = found - (found - wanted).clip(-_WAVERING, _WAVERING) / 2
         expected = float(chance_of_change(wanted, moved, _CLOSE_CALL).sum())
-        counts = np.array([(wanted > 0).sum(), lost.sum(), added.sum()])
-        return Scored(errors, totals, noise, signal, counts, expected)
+        kept = _Labels(np.argwhere(wanted > 0)[:, ::2], lost[wanted > 0], int(added.sum()))
+        return Scored(errors, totals, noise, signal, kept, expected)
+
+    def further_parts(self, scored: Sequence[Scored]) -> list[PartScore]:
+        """One label of many can be lost whole with little harm to the score."""
+        labels = np.concatenate([batch.kept.on[:, 1] for batch in scored])
+        counts = np.bincount(labels)
+        if counts.max(initial=0) < FEWEST_RARE_ANSWERS:
+            return []
+        lost = np.bincount(labels, np.concatenate([batch.kept.is_lost for batch in scored]))
+        worst = np.where(counts >= FEWEST_RARE_ANSWERS, lost / np.maximum(counts, 1), -1).argmax()
+        errors = []
+        totals = []
+        for batch in scored:
+            samples, own_labels = batch.kept.on.T
+            is_worst = own_labels == worst
+            errors.append(np.bincount(samples, is_worst & batch.kept.is_lost, len(batch.errors)))
+            totals.append(np.bincount(samples, is_worst, len(batch.errors)))
+        rate = ErrorRate.of(np.concatenate(errors), np.concatenate(totals), counted=True)
+        return [PartScore(self.claims, _WORST_LABEL, rate, "possible")]
 
     def details(self, scored: Sequence[Scored]) -> dict[str, float]:
-        labels, lost, added = np.sum([batch.kept for batch in scored], 0).tolist()
-        return {"labels from the float model": labels, "labels lost": lost, "labels added": added}
+        return {
+            "labels from the float model": sum(len(batch.kept.on) for batch in scored),
+            "labels lost": sum(int(batch.kept.is_lost.sum()) for batch in scored),
+            "labels added": sum(batch.kept.added for batch in scored),
+        }
 
     def show(self, run: Run, sample: int) -> tuple[View, View]:
         wanted, found = (sigmoid(side[sample]) for side in self._log_odds(run))
