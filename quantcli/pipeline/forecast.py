@@ -22,7 +22,7 @@ _ROUNDED_BYTES = 1.25  # of a weight that awaits writing: its integer, and a sha
 # The written model is in scratch as packed weights, as a draft, and as the runtime optimizes it.
 _COPIES_ON_DISK = 3
 _COPIES_IN_MEMORY = 2  # as it is read, and as the kernels pack it
-_OUTPUTS_IN_MEMORY = 5  # both models', and the runtime's working space
+_OUTPUTS_IN_MEMORY = 7  # both models', and the runtime's working space
 _HESSIANS_IN_MEMORY = 3  # a sum, a part of it, and the product that is being added
 _PROGRAM_BYTES = 6e8
 _USUAL_BATCHES = 100  # where the data does not tell its length

@@ -19,6 +19,7 @@ _CLEANUP_WARMUP = 2
 _CLEANUP_PAIRS = 3
 _CLEANUP_SECONDS = 0.3
 _SLOWEST_OPERATORS = 3
+_FEWEST_RUNS_ALONE = 3
 _MOST_RUNS_ALONE = 200
 _SECONDS_ALONE = 1.0
 
@@ -45,8 +46,9 @@ def time_subjects(
         keys = ours[runs][0].feeds
         after = _InTurn(theirs[runs], open_other, keys)
         if any(isinstance(open_reference(run.source), BlockwiseSession) for run in ours[runs]):
-            times = [_milliseconds(open_reference(run.source), run.feeds) for run in ours[runs]]
-            return _estimated_speed(np.sum(times, 0), after, keys)
+            # On one batch, since every timed batch's outputs would be in memory together.
+            times = [_milliseconds(open_reference(run.source), run.feeds[0]) for run in ours[runs]]
+            return _estimated_speed(sum(times), after, keys[0])
         return measure_speed(_InTurn(ours[runs], open_reference, keys), after, keys)
 
     last = count - 1
@@ -79,31 +81,27 @@ def explain_speed(
         speed["cleanup"] = speedups(time_runs(sessions, feeds, _CLEANUP_WARMUP, *limits))[1]
 
 
-def _estimated_speed(reference_ms: Array, other: Session, batches: Sequence[Batch]) -> Speed:
-    """The float model's time is known for each batch. An estimate gets no interval."""
-    times = _time_alone(other, batches)
-    speedup = float(np.median(np.resize(reference_ms, len(times)) / times))
-    typical = float(np.median(reference_ms))
+def _estimated_speed(reference_ms: float, other: Session, batch: Batch) -> Speed:
+    """An estimate gets no interval."""
+    times = _time_alone(other, batch)
+    ms = float(np.median(times))
     return Speed(
-        speedup=speedup, reference_ms=typical, ms=typical / speedup, runs=len(times), estimated=True
+        speedup=reference_ms / ms, reference_ms=reference_ms, ms=ms, runs=len(times), estimated=True
     )
 
 
-def _milliseconds(session: Session, batches: Sequence[Batch]) -> Sequence[float]:
-    """For each batch."""
+def _milliseconds(session: Session, batch: Batch) -> float:
     if isinstance(session, BlockwiseSession):
-        return session.estimated_ms(batches)
-    times = _time_alone(session, batches)
-    return [float(np.median(times[first :: len(batches)])) for first in range(len(batches))]
+        return session.estimated_ms([batch])[0]
+    return float(np.median(_time_alone(session, batch)))
 
 
-def _time_alone(session: Session, batches: Sequence[Batch]) -> Array:
-    """The batches take turns, and each is run at least once."""
+def _time_alone(session: Session, batch: Batch) -> Array:
     times = time_runs(
         [session],
-        batches,
+        [batch],
         warmup=1,
-        min_runs=len(batches),
+        min_runs=_FEWEST_RUNS_ALONE,
         max_runs=_MOST_RUNS_ALONE,
         seconds=_SECONDS_ALONE,
     )
