@@ -64,13 +64,17 @@ def first_look(
 def _timed_outputs(
     session: Session, batches: Sequence[Batch]
 ) -> tuple[list[dict[str, Any]], FloatRun]:
-    """The last batch is timed, as the first also pays for warming up."""
-    outputs = [session.run(batch) for batch in batches[:-1]]
-    began = time.perf_counter()
-    outputs.append(session.run(batches[-1]))
-    seconds = time.perf_counter() - began
-    output_bytes = sum(getattr(value, "nbytes", 0) for value in outputs[-1].values())
-    return outputs, FloatRun(seconds, output_bytes)
+    """With the run that gave the most bytes: a decoder's batches are prompts and single steps."""
+    outputs = []
+    runs = []
+    for batch in batches:
+        began = time.perf_counter()
+        outputs.append(session.run(batch))
+        seconds = time.perf_counter() - began
+        output_bytes = sum(getattr(value, "nbytes", 0) for value in outputs[-1].values())
+        runs.append(FloatRun(seconds, output_bytes))
+    # Of equals the later one, since the first also pays for warming up.
+    return outputs, max(reversed(runs), key=lambda run: run.output_bytes)
 
 
 def _require_same_results(source: Source, quality: Quality) -> None:

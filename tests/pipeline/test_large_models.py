@@ -115,3 +115,10 @@ def test_one_batch_of_huge_outputs_is_enough_to_tell_the_task(enough, looked_at,
     source = load_model(MODEL)
     first_look.first_look(source, source.model, prompts(2), quantcli.Config(threads=1))
     assert seen == [(looked_at, looked_at)]
+
+
+def test_the_forecast_rests_on_the_largest_of_the_first_batches():
+    source = load_model(MODEL)
+    given = [*prompts(1, length=16), *prompts(1, length=6)]
+    look = first_look.first_look(source, source.model, given, quantcli.Config(threads=1))
+    assert look.float_run.output_bytes == 2 * 16 * 1200 * 4
