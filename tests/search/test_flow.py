@@ -146,7 +146,9 @@ def test_the_settings_say_which_steps_run(searched):
 def test_ranking_gets_more_time_short_of_the_goal_and_none_if_no_answer_changed(
     searched, loss, effort, passes
 ):
-    assert searched(Judge(loss), effort=effort).passes == passes
+    outcome = searched(Judge(loss), effort=effort)
+    assert outcome.passes == passes
+    assert outcome.log[-1] == ("guard kept" if passes else "guard skipped")
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,7 @@ def limits_of(table, float_times=(), local_cpu=0, **settings):
 def test_weights_may_grow_by_a_tenth_and_a_small_model_by_more_for_its_goal(
     size, weights, upgraded, most
 ):
-    objective = limits_of(table_of(bytes=size, times=()), weights=weights)
+    objective = limits_of(table_of(bytes=size, times=()), [1, 1], weights=weights)
     assert (objective.upgrades.bytes, objective.allowance.bytes) == (upgraded, most)
 
 
