@@ -45,8 +45,7 @@ def quantize_report(
     report["data"]["notes"] += _resuming_notes(graphs, config)
     for result in results:
         if not result.fitted.data.is_builtin:
-            streams = result.fitted.data.streams
-            report["warnings"] += [text for stream in streams for text in stream.warnings]
+            report["warnings"] += _data_warnings(result, is_alone=len(results) == 1)
         for graph in result.fitted.graphs:
             part = _graph_report(result, graph, graphs)
             add_graph(report, part, result.subject.name_of(graph.source))
@@ -59,7 +58,8 @@ def quantize_report(
     out_of_time = any(graph.built.outcome.out_of_time for graph in graphs)
     outcome = replace(last.built.outcome, out_of_time=out_of_time)
     add_check(report, outcome, check, replace(config, mode=last.config.mode))
-    report["warnings"] += _lateness(started, config)
+    has_data = any(result.fitted.data.streams for result in results)
+    report["warnings"] += _lateness(started, config, has_data=has_data)
     if samples := results[-1].fitted.data.fitting:
         report["advice"] += padding_advice(last.model, last.source, samples.first)
     return report, check.evaluation.shown
@@ -92,6 +92,13 @@ def _graph_report(
             f"The input(s) {listed(map(repr, frozen))} had default values, and are now constants."
         )
     return report
+
+
+def _data_warnings(result: Result, *, is_alone: bool) -> Iterator[str]:
+    subject = result.subject
+    label = "" if is_alone else f"{subject.name_of(subject.sources[0])}: "
+    for stream in result.fitted.data.streams:
+        yield from (label + text for text in stream.warnings)
 
 
 def _describe_data(result: Result) -> DataInfo:
@@ -128,10 +135,11 @@ def _resuming_notes(graphs: Sequence[QuantizedGraph], config: Config) -> Iterato
         yield "No usable checkpoint was found, so the search began anew."
 
 
-def _lateness(started: float, config: Config) -> Iterator[str]:
+def _lateness(started: float, config: Config, *, has_data: bool) -> Iterator[str]:
     spent = time.monotonic() - started
     if config.time_limit and spent > _LATE * config.time_limit:
+        mend = "Give less data, with --limit, or more time." if has_data else "Give more time."
         yield (
-            f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because calibration "
-            "and the check alone need that long. Give less, with --limit or a smaller --eval-data."
+            f"--time-limit {config.time_limit:g}: the run took {spent:.0f} s, because preparing, "
+            f"calibrating and checking the model alone need that long. {mend}"
         )

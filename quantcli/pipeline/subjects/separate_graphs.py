@@ -10,6 +10,7 @@ from pathlib import Path
 
 from quantcli.config import Config
 from quantcli.data.conform import listed
+from quantcli.data.discovery import named_paths
 from quantcli.errors import InputError
 from quantcli.graph.load import load_model
 from quantcli.pipeline.folder_files import users_files
@@ -30,6 +31,8 @@ def find(root: Path, config: Config, data: DataPaths) -> list[Subject]:
     paths = list(_graphs(root))
     names = _names(root, paths)
     if paths and data.needs_a_loop:
+        for given in data.given:
+            named_paths(given)  # a path that is not there is the likelier slip
         raise InputError(
             f"{root}: holds {listed(names)}, and quantcli cannot tell how they feed each other. "
             f"{RECORD_INSTEAD}"

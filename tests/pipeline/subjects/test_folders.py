@@ -82,6 +82,8 @@ def test_graphs_that_no_loop_knows_need_no_data_for_their_weights():
     assert [x["model"]["path"] for x in timed] == [f"{m}/{g}" for g in GRAPHS for m in ("m", "out")]
     with pytest.raises(InputError, match="quantcli record"):
         quantcli.quantize("m", {"x": SAMPLES}, "out")
+    with pytest.raises(InputError, match="feeds: no such file"):
+        quantcli.quantize("m", "feeds", "out")
 
 
 def test_with_a_recording_each_graph_is_judged_on_its_own_feeds():
