@@ -71,16 +71,13 @@ def study(
         walked = [entry.batch for entry in fitting]
         walk = BlockWalk(model, walked, format.bits, observe.label, observe.config)
     keeps_rows = config.effort == "thorough"  # for AdaRound
-    few = -(-len(fitting) // _FIT_ONE_IN)
+    few = math.ceil(len(fitting) / _FIT_ONE_IN)
     observed = fitting
     if not observes_all:
         few = max(few, _FEWEST_FOR_POWERS)
         observed = fitting[:few]
     samples = Samples(layers, len(observed), limit, seed, walk, keeps_rows)
     batches = loaded(observed, "Sampling", progress)
-    samples = Samples(find_layers(model), len(fitting), limit, seed, walk, keeps_rows)
-    few = math.ceil(len(fitting) / _FIT_ONE_IN)
-    batches = loaded(fitting, "Sampling", progress)
     fit_statistics = observe(model, names, islice(batches, few), samples)
     rest = observe(model, names if saved is None else (), batches, samples)
     tensors = merged(*parts, fit_statistics, rest) if saved is None else saved
