@@ -10,7 +10,7 @@ from pathlib import Path
 
 from quantcli.config import Config
 from quantcli.data.conform import listed
-from quantcli.data.discovery import named_paths
+from quantcli.data.sources import named_paths
 from quantcli.errors import InputError
 from quantcli.graph.load import load_model
 from quantcli.pipeline.folder_files import users_files
