@@ -88,6 +88,12 @@ def test_help_loads_no_heavy_library():
     assert not {"numpy", "onnx", "onnxruntime", "rich"} & set(loaded.stdout.split())
 
 
+def test_calibrate_loads_neither_the_tasks_nor_the_search():
+    code = "import sys, quantcli.pipeline.calibrate; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"quantcli.evaluation.tasks", "quantcli.search"} & set(loaded)
+
+
 def test_every_dependency_declares_its_lowest_version():
     assert "click==8.2" in [pinned(line) for line in user_requirements()]
 

@@ -17,9 +17,9 @@ from quantcli.evaluation.latency import OwnFeeds, speedups, spread, time_runs
 from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source
 from quantcli.pipeline.gathering import gathered_data
+from quantcli.pipeline.given import read_all_given
 from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.pipeline.run_data import read_all_given
 from quantcli.pipeline.subjects import open_alike
 from quantcli.pipeline.subjects.data_paths import data_paths
 from quantcli.pipeline.subjects.subject import GraphRun, info_of

@@ -23,10 +23,10 @@ from quantcli.graph.load import Source
 from quantcli.graph.prepare import prepare
 from quantcli.graph.signature import Signature, input_ports
 from quantcli.pipeline.gathering import add_graph, gathered_data
+from quantcli.pipeline.given import read_all_given
 from quantcli.pipeline.inputs import run_inputs
 from quantcli.pipeline.libraries import with_custom_ops
 from quantcli.pipeline.resuming import checkpoint_of
-from quantcli.pipeline.run_data import read_all_given
 from quantcli.pipeline.samples import SampleSet
 from quantcli.pipeline.subjects import open_subjects
 from quantcli.pipeline.subjects.data_paths import data_paths

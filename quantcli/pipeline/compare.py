@@ -15,10 +15,12 @@ from quantcli.files import PathLike, check_outputs
 from quantcli.graph.load import Source
 from quantcli.graph.signature import input_ports, output_ports
 from quantcli.pipeline.checking import Checker, checking_runtime
-from quantcli.pipeline.gathering import add_graph, gathered_checks, gathered_data
+from quantcli.pipeline.gathering import add_graph, gathered_data
+from quantcli.pipeline.given import read_all_given
 from quantcli.pipeline.inputs import run_inputs
+from quantcli.pipeline.joint_check import gathered_checks
 from quantcli.pipeline.libraries import with_custom_ops
-from quantcli.pipeline.run_data import eval_set_of, read_all_given
+from quantcli.pipeline.run_data import eval_set_of
 from quantcli.pipeline.samples import SampleSet
 from quantcli.pipeline.subjects import open_alike
 from quantcli.pipeline.subjects.data_paths import data_paths

@@ -18,8 +18,9 @@ from quantcli.folders import file_digest
 from quantcli.graph.load import load_model, model_files
 from quantcli.graph.save import save_model
 from quantcli.pipeline.fitting import Schedule, fit
+from quantcli.pipeline.given import read_given
 from quantcli.pipeline.inputs import named_inputs
-from quantcli.pipeline.run_data import RunData, read_given
+from quantcli.pipeline.run_data import RunData
 from quantcli.pipeline.subjects.one_graph import OneGraph
 from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort.custom_ops import current_libraries, custom_ops, register

@@ -12,7 +12,8 @@ from quantcli.evaluation.check import Check
 from quantcli.evaluation.views import ShownSample
 from quantcli.graph.prepare.defaults import frozen_inputs
 from quantcli.pipeline.fitting import Fitted, QuantizedGraph
-from quantcli.pipeline.gathering import add_graph, gathered_checks, gathered_data
+from quantcli.pipeline.gathering import add_graph, gathered_data
+from quantcli.pipeline.joint_check import gathered_checks
 from quantcli.pipeline.padding import padding_advice, padding_warnings
 from quantcli.pipeline.subjects.subject import Subject, info_of
 from quantcli.planning.choices import unmatched_patterns

@@ -1,14 +1,14 @@
 """The data of a run: what the model is fitted to, what judges it, and what that leaves in doubt."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from quantcli.config import Config
 from quantcli.data.split import DataSplit
 from quantcli.data.stream import BatchStream, Data
-from quantcli.errors import InputError
 from quantcli.evaluation.measure import SAME_DATA, EvalSet, open_labels
 from quantcli.evaluation.tasks.task import Task
+from quantcli.pipeline.given import read_given, read_held_out
 from quantcli.pipeline.samples import SampleSet, StoredSamples
 from quantcli.pipeline.subjects.subject import Subject
 from quantcli.report_types import EvaluationSource
@@ -35,55 +35,11 @@ class RunData:
 def open_run_data(subject: Subject, data: Data | None, eval_data: Data | None) -> RunData:
     config = subject.config
     fitting = read_given(subject, data)
-    held_out = _read_held_out(subject, eval_data)
+    held_out = read_held_out(subject, eval_data)
     if fitting or held_out or config.calibration:
         return RunData(fitting, held_out, sets_aside=held_out is None)
     builtin = subject.read_builtin()
     return RunData(builtin, is_builtin=builtin is not None, sets_aside=True)
-
-
-def read_given(
-    subject: Subject, data: Data | None, *, to_calibrate: bool = True
-) -> SampleSet | None:
-    """The samples that the caller gives, or else those of the config; None if there are none."""
-    config = subject.config
-    own = _own_data(subject, data, config.data)
-    if own is None and not (config.loader or config.random):
-        return None
-    return subject.read_to_calibrate(own) if to_calibrate else subject.read(own, config)
-
-
-def read_all_given(
-    subjects: Sequence[Subject], data: Data | None, *, to_calibrate: bool = False
-) -> list[tuple[Subject, SampleSet]]:
-    """For a command that cannot do without samples: the subjects that have some, with them."""
-    given = []
-    for subject in subjects:
-        subject.require_runnable()
-        if samples := read_given(subject, data, to_calibrate=to_calibrate):
-            given.append((subject, samples))
-    if not given:
-        raise InputError(
-            "No data: there are no batches to run. Give samples with --data PATH, a function that "
-            "yields them with --loader FILE.py:FUNCTION, or --random N for random filler."
-        )
-    return given
-
-
-def _read_held_out(subject: Subject, data: Data | None) -> SampleSet | None:
-    config = subject.config
-    own = _own_data(subject, data, config.eval_data)
-    if own is not None:
-        return subject.read(own, replace(config, limit=None, random=None))
-    if config.labels:
-        raise InputError(f"--labels {config.labels}: labels belong to --eval-data. Give that too.")
-    return None
-
-
-def _own_data(subject: Subject, data: Data | None, named: Data) -> Data | None:
-    if data is None:
-        return subject.own_data(named) if named else None
-    return subject.own_data(data)
 
 
 def split_ahead(samples: StoredSamples, task: Task | None) -> tuple[StoredSamples, DataSplit]:

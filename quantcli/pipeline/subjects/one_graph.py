@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.data.stream import Data
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Criteria
-from quantcli.evaluation.measure import criteria_of
 from quantcli.graph.load import Source, load_model
 from quantcli.graph.signature import has_cache, input_ports, output_ports
 from quantcli.pipeline.samples import SampleSet
@@ -21,6 +19,9 @@ from quantcli.pipeline.subjects.generation.decoder import last_steps
 from quantcli.pipeline.subjects.layout import only_graph
 from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject
 from quantcli.runtimes import Session
+
+if TYPE_CHECKING:  # `calibrate` judges nothing, and starts sooner without the tasks
+    from quantcli.evaluation.criteria import Criteria
 
 _STATE_NAME = re.compile(r"(?<!hidden_)state|cache|^[hc]_?(0|in)?$", re.IGNORECASE)
 
@@ -53,7 +54,9 @@ class OneGraph(Subject):
     def feeds(self, graph: Source, samples: SampleSet) -> SampleSet:
         return samples
 
-    def criteria(self, first: Sequence[Batch]) -> Criteria:
+    def criteria(self, first: Sequence[Batch]) -> "Criteria":
+        from quantcli.evaluation.measure import criteria_of
+
         outputs = list(map(self.open_float(self.source).run, first)) if first else []
         return criteria_of(self.source, first, outputs, self.config)
 

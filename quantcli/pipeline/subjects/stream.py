@@ -7,7 +7,7 @@ whole recorded sequence, and each model runs it on its own state.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from quantcli.data.recordings import recorded_folder
 from quantcli.data.sequences import RecordedSequence, Stream, recorded_stream
 from quantcli.data.split import batch_digest
 from quantcli.data.stream import BatchStream, Data
-from quantcli.evaluation.error import Criteria
-from quantcli.evaluation.measure import criteria_of
 from quantcli.graph.load import Source
 from quantcli.graph.signature import has_cache, input_ports
 from quantcli.pipeline.samples import SampleSet, Traced
@@ -27,6 +25,9 @@ from quantcli.pipeline.subjects.data_paths import DataPaths, paths_in
 from quantcli.pipeline.subjects.one_graph import OneGraph
 from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject
 from quantcli.runtimes import Session
+
+if TYPE_CHECKING:  # `calibrate` judges nothing, and starts sooner without the tasks
+    from quantcli.evaluation.criteria import Criteria
 
 _MOST_FRAMES = 512  # to calibrate on, shared among the sequences
 
@@ -62,7 +63,9 @@ class Streaming(OneGraph):
         batches = RawBatches(self._frames(samples), None)
         return SampleSet.of(BatchStream(batches, reading, str(self.root), samples.stream.random))
 
-    def criteria(self, first: Sequence[Batch]) -> Criteria:
+    def criteria(self, first: Sequence[Batch]) -> "Criteria":
+        from quantcli.evaluation.measure import criteria_of
+
         player = _Player(self, self.open_float(self.source))
         return criteria_of(self.source, first, list(map(player.run, first)), self.config)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
 import onnx_ir as ir
 
@@ -12,13 +12,15 @@ from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.stream import Data, open_batches
-from quantcli.evaluation.error import Criteria
 from quantcli.files import is_folder
 from quantcli.graph.load import Source
 from quantcli.pipeline.samples import SampleSet
 from quantcli.report_types import ModelInfo, Phase
 from quantcli.runtimes import Session
 from quantcli.runtimes.ort import OnnxRuntime
+
+if TYPE_CHECKING:  # `calibrate` judges nothing, and starts sooner without the tasks
+    from quantcli.evaluation.criteria import Criteria
 
 OpenSession: TypeAlias = Callable[[Source], Session]
 
@@ -138,7 +140,7 @@ class Subject(ABC):
         return runtime.open(source.model)
 
     @abstractmethod
-    def criteria(self, first: Sequence[Batch]) -> Criteria:
+    def criteria(self, first: Sequence[Batch]) -> "Criteria":
         """What its answers are judged by, given the first samples."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 import onnx_ir as ir
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.config.gates import TaskName
+from quantcli.config.targets import TARGETS
 from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.companions import Companions
 from quantcli.data.reading import RawBatch, RawBatches, Reading
@@ -19,8 +20,6 @@ from quantcli.data.stream import BatchStream, Data, open_batches
 from quantcli.data.tokenizers import text_decoder
 from quantcli.data.user_code import load_function
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Criteria
-from quantcli.evaluation.tasks.generation import Generation, Transcription
 from quantcli.graph.branches import branching_node, join_branches, take_branch
 from quantcli.graph.load import Source, model_files
 from quantcli.graph.pruned_head import prune_again, scoring_every_token
@@ -45,9 +44,11 @@ from quantcli.pipeline.subjects.generation.feeds import decoder_feeds, embedder_
 from quantcli.pipeline.subjects.generation.files import ExportFiles
 from quantcli.pipeline.subjects.generation.rivals import Follower, Leader
 from quantcli.pipeline.subjects.subject import GraphRun, OpenSession, Subject, share_of_gates
-from quantcli.planning.targets import target_of
 from quantcli.report_types import Phase
 from quantcli.runtimes import Session
+
+if TYPE_CHECKING:  # `calibrate` judges nothing, and starts sooner without the tasks
+    from quantcli.evaluation.criteria import Criteria
 
 _MOST_REQUESTS = 64  # to calibrate on, without --limit: each is a whole generation
 _MOST_BUILTIN_REQUESTS = 32
@@ -191,12 +192,15 @@ class GeneratingExport(Subject):
         # A step multiplies one row by every weight, so its time goes to reading them. Blocks of 8
         # bits cut that to a quarter, and lose so little that only a gate makes a search worth it.
         chosen = config.mode or config.weights or config.calibration or config.only_converts
-        if self.decoder_inputs.presents and not chosen and target_of(config).in_onnx_runtime:
+        if self.decoder_inputs.presents and not chosen and TARGETS[config.target].in_onnx_runtime:
             searches = config.gates_accuracy or config.effort == "thorough" or config.rules
             return replace(own, mode="weights", effort=config.effort if searches else "fast")
         return own
 
-    def criteria(self, first: Sequence[Batch]) -> Criteria:
+    def criteria(self, first: Sequence[Batch]) -> "Criteria":
+        from quantcli.evaluation.criteria import Criteria
+        from quantcli.evaluation.tasks.generation import Generation, Transcription
+
         kind = Generation if self._ids else Transcription
         graphs = "an encoder and a decoder" if self.encoder else "a decoder"
         task = kind(
