@@ -15,8 +15,6 @@ from quantcli.evaluation.tasks.language_model import NextToken
 from quantcli.evaluation.tasks.task import Run
 from quantcli.report_types import Quality
 
-__all__ = ["Comparison", "Criteria", "score_by"]
-
 
 class Comparison:
     """Streams pairs of outputs, and keeps a few numbers for each sample."""

@@ -18,7 +18,7 @@ from quantcli.config import Config
 from quantcli.data.split import DataSplit
 from quantcli.emission.float16.source import restore_source_type
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.criteria import Criteria
 from quantcli.graph.edit import name_of
 from quantcli.graph.fingerprint import fingerprint
 from quantcli.graph.layers import find_layers, shared_weights

@@ -14,7 +14,7 @@ from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.errors import InputError, TargetError
 from quantcli.evaluation.check import Check
-from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.criteria import Criteria
 from quantcli.evaluation.gates import Measured
 from quantcli.evaluation.layers import describe_layers
 from quantcli.evaluation.measure import EvalSet, Evaluation, evaluate

@@ -10,7 +10,8 @@ from quantcli.arrays import Batch
 from quantcli.config import Config
 from quantcli.data.synthetic import random_batches
 from quantcli.errors import InputError, UnknownOperatorError
-from quantcli.evaluation.error import Comparison, Criteria
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.error import Comparison
 from quantcli.evaluation.measure import criteria_of
 from quantcli.evaluation.tasks.evidence import ending_nodes
 from quantcli.graph.draws import with_fixed_draws

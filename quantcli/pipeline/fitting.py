@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from quantcli.config import Config
 from quantcli.data.split import DataSplit
-from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.criteria import Criteria
 from quantcli.graph.load import Source
 from quantcli.pipeline.build import Build, Job, build, finished, needs_ranges
 from quantcli.pipeline.run_data import RunData, split_ahead

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from quantcli.errors import InputError
-from quantcli.evaluation.error import Comparison, Criteria
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.error import Comparison
 
 
 def normal(*shape, seed=0):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from quantcli.evaluation.error import Comparison, Criteria
+from quantcli.evaluation.criteria import Criteria
+from quantcli.evaluation.error import Comparison
 from quantcli.evaluation.tasks.language_model import NextToken
 
 RNG = np.random.default_rng(0)

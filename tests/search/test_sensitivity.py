@@ -13,7 +13,7 @@ from quantcli.calibration.samples import Samples
 from quantcli.calibration.watched import watched_tensors
 from quantcli.data.spill import SpilledBatch
 from quantcli.data.split import numbered
-from quantcli.evaluation.error import Criteria
+from quantcli.evaluation.criteria import Criteria
 from quantcli.evaluation.tasks.classification import Classification
 from quantcli.evaluation.tasks.tensor import Tensor
 from quantcli.graph.layers import find_layers

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from quantcli.config import Config
 from quantcli.data.polarity import learn_padding
 from quantcli.errors import InputError
-from quantcli.files import PathLike
+from quantcli.files import PathLike, is_folder, listing
 from quantcli.pipeline.shapes import with_shapes_of
 from quantcli.pipeline.subjects import one_graph, separate_graphs
 from quantcli.pipeline.subjects.data_paths import DataPaths
@@ -52,6 +52,8 @@ def _studied(subject: Subject, data: DataPaths) -> Subject:
 
 
 def _found(root: Path, config: Config, data: DataPaths) -> list[Subject]:
+    if is_folder(root):
+        listing(root)  # refuses one that cannot be read, before any kind looks inside
     for find in KINDS:
         if subjects := find(root, config, data):
             return subjects

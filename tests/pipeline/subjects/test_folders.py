@@ -147,3 +147,15 @@ def test_an_export_resumes_its_calibration(monkeypatch):
         x.read_bytes() == Path("unbroken", x.name).read_bytes() for x in Path("stats").iterdir()
     )
     assert not list(Path().glob("*.checkpoint"))
+
+
+def test_a_folder_that_cannot_be_read_is_named(monkeypatch):
+    def denied(path):
+        raise PermissionError(13, "Permission denied")
+
+    export(Path("m"))
+    with monkeypatch.context() as locked:  # a mode would not stop root
+        locked.setattr(Path, "iterdir", denied)
+        locked.setattr(Path, "is_file", denied)
+        with pytest.raises(InputError, match="m: cannot be read"):
+            inspect("m")
