@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks import records, scoring
+from benchmarks.catalog import BASELINE
 from benchmarks.process import ROOT, measure
 from benchmarks.records import Figures
 from benchmarks.runtimes import Runtime, ort
@@ -24,7 +25,7 @@ class Bench:
     only: Sequence[str]
     peer_python: Path
     optimum_python: Path
-    baseline: Path | None = None  # an earlier quantcli, whose verdicts are counted too
+    baseline: Path | None = None  # an earlier quantcli, whose models and verdicts are counted too
     jobs: int = 1
     failures: list[str] = field(default_factory=list)
 
@@ -68,6 +69,19 @@ class Bench:
         arguments = [folder / "model.onnx", *source, *flags.split()]
         output = self.model(workload, tool)
         return self.timed(workload, tool, [QUANTCLI, "quantize", *arguments, "-o", output], output)
+
+    def by_baseline(self, workload: str, flags: str = "") -> Figures:
+        folder = self.folder(workload)
+        model = self.model(workload, BASELINE)
+        arguments = [folder / "model.onnx", "--data", folder / "calib", *flags.split()]
+        command = [self.baseline, "quantize", *arguments, "-o", model]
+        record = model.with_suffix(".json")
+        return records.kept(record, lambda: self._run(command, record))
+
+    def float_pass_seconds(self, workload: str) -> float:
+        """Of a process that runs the float model on every calibration batch."""
+        command = [sys.executable, "-m", "benchmarks.float_pass", self.folder(workload)]
+        return self.timed(workload, "float-pass-0", command)["seconds"]
 
     def timed(
         self, workload: str, name: str, command: Sequence[object], output: Path | None = None

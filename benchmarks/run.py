@@ -46,7 +46,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--optimum-python", type=Path, default=Path(sys.executable), help="one that has Optimum"
     )
-    parser.add_argument("--baseline", type=Path, help="an earlier quantcli, for the verdict suite")
+    parser.add_argument("--baseline", type=Path, help="an earlier quantcli, to compare with")
     parser.add_argument("--jobs", type=int, default=1, help="workloads at once, in that suite")
     return parser.parse_args()
 

@@ -9,13 +9,11 @@ Row: TypeAlias = Mapping[str, float | str]
 COMPARISONS = {">=": operator.ge, "<=": operator.le}
 DECIMALS = {
     **dict.fromkeys(["cosine", "rank_correlation"], 4),
-    **dict.fromkeys(
-        ["speedup", "prompt", "step", "pace", "perplexity", "ratio", "time_vs_nncf"], 2
-    ),
+    **dict.fromkeys(["speedup", "prompt", "step", "pace", "perplexity", "ratio"], 2),
     **dict.fromkeys(["score", "same_samples", "test_score"], 2),
     **dict.fromkeys(["peak_mb", "peak_mb_before_check", "layers", "integer_layers", "samples"], 0),
 }
-LAST = ["speedup", "pace", "mb", "seconds", "peak_mb", "time_vs_nncf", "target"]
+LAST = ["speedup", "pace", "mb", "seconds", "float_passes", "peak_mb", "verdict", "target"]
 
 
 def verdict(row: Row, targets: str) -> str:

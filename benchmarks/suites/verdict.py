@@ -62,14 +62,10 @@ def judge_peers(bench: Bench, workload: str) -> list[Case]:
 
 
 def make_model(bench: Bench, workload: str, peer: str) -> None:
-    model = bench.model(workload, peer)
-    if peer != BASELINE:
+    if peer == BASELINE:
+        bench.by_baseline(workload)
+    else:
         bench.peer(workload, peer)
-    elif not model.exists():
-        folder = bench.folder(workload)
-        arguments = [folder / "model.onnx", "--data", folder / "calib", "-o", model]
-        model.parent.mkdir(parents=True, exist_ok=True)
-        measure([bench.baseline, "quantize", *arguments], model.with_suffix(".log"))
 
 
 def judge_own_model(bench: Bench, workload: str) -> Case:
