@@ -14,7 +14,7 @@ def answers(outputs: Sequence[Array], batch: Batch) -> list[Array]:
     """The stretch of the passage whose start and end logits have the largest sum."""
     spans = []
     for tokens, starts, ends in zip(batch["input_ids"], outputs[0], outputs[1], strict=True):
-        question_end, passage_end = np.flatnonzero(tokens == SEPARATOR)
+        question_end, passage_end = np.flatnonzero(tokens == SEPARATOR).tolist()
         candidates = [
             (first, last)
             for first in range(question_end + 1, passage_end)

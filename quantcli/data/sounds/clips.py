@@ -30,7 +30,7 @@ _OGG_END_OF_STREAM = 4
 _MOST_OGG_PAGE_BYTES = 65307
 
 
-class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
+class _Forwards(soundfile.SoundFile):  # type: ignore[misc, unused-ignore]
     """soundfile seeks after each read, which fails at the end of a FLAC of unknown length."""
 
     def seekable(self) -> bool:
