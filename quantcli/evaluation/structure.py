@@ -106,21 +106,31 @@ def float_bytes(model: ir.Model) -> int:
     )
 
 
+def _forms(value: ir.Value, ops: tuple[str, ...]) -> Iterator[ir.Value]:
+    """It, and what these operators make of it."""
+    yield value
+    for node in value.consumers():
+        if node.op_type in ops:
+            yield from _forms(node.outputs[0], ops)
+
+
 def large_float_weights(model: ir.Model) -> list[WeightInfo]:
     """Whatever operator reads them, largest first. The scales of quantized weights are left out."""
     stored = dict(_stored(model))
     least = min(_LARGE_BYTES, _LARGE_SHARE * sum(tensor.nbytes for tensor in stored.values()))
     codes = {
-        value
+        form
         for value, tensor in stored.items()
         if tensor.dtype.bitwidth <= 8 and tensor.dtype != ir.DataType.BOOL
+        for form in _forms(value, ("Identity",))
     }
     weights = []
     for value, tensor in stored.items():
         is_float = tensor.dtype.is_floating_point() and value not in codes
         is_matrix = sum(size > 1 for size in tensor.shape.numpy()) > 1
         if is_float and is_matrix and tensor.nbytes >= least:
-            is_scale = any(codes.intersection(node.inputs) for node in value.consumers())
+            readers = (node for form in _forms(value, ("Cast",)) for node in form.consumers())
+            is_scale = any(codes.intersection(node.inputs) for node in readers)
             if not is_scale:
                 weights.append(_weight_info(value, tensor))
     return sorted(weights, key=lambda weight: -weight["bytes"])

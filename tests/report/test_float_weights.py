@@ -12,9 +12,15 @@ def test_a_large_float_weight_is_found_under_any_operator_and_scales_are_not():
         "small": np.zeros((4, 4), np.float32),
         "codes": np.zeros((64, 128), np.int8),
         "scales": np.zeros((64, 32), np.float32),
+        "half_scales": np.zeros((64, 64), np.float16),
     }
     stored = {name: ir.val(name, const_value=ir.tensor(array)) for name, array in arrays.items()}
+    read = ir.node("Identity", [stored["codes"]])
+    widened = ir.node("Cast", [stored["half_scales"]])
     nodes = [
+        read,
+        widened,
+        ir.node("MatMulNBits", [*read.outputs, *widened.outputs]),
         ir.node("Unheard", [stored["experts"], stored["small"]]),
         ir.node("DequantizeLinear", [stored["codes"], stored["scales"]]),
     ]
