@@ -14,6 +14,7 @@ from quantcli.data.builtin_sentences import builtin_batches
 from quantcli.data.stream import Data, open_batches
 from quantcli.files import is_folder
 from quantcli.graph.load import Source
+from quantcli.graph.segments import is_large
 from quantcli.pipeline.samples import SampleSet
 from quantcli.report_types import ModelInfo, Phase
 from quantcli.runtimes import Session
@@ -156,6 +157,11 @@ class Subject(ABC):
     def runs_to_check(self, samples: Sequence[Batch], open_session: OpenSession) -> list[GraphRun]:
         """Those whose speed the report gives."""
         return self.runs(samples, open_session)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether some graph is run a block at a time."""
+        return any(is_large(source.model) for source in self.sources)
 
     def source_of(self, phase: Phase | None) -> Source:
         """The file that runs in one phase of an answer."""

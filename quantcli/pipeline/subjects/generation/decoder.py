@@ -133,12 +133,20 @@ class Decoder:
         embedded = self._embed(np.array([tokens[-new:]])) if self._embed else {}
         return self.inputs.feed({**cache, **context, **embedded}, tokens, new)
 
-    def start(self, context: Batch, tokens: Sequence[int]) -> Prefix:
+    def start(
+        self, context: Batch, tokens: Sequence[int], prompt_length: int | None = None
+    ) -> Prefix:
+        """By default, all the tokens are the prompt."""
         outputs = self._run(self.feed(context, tokens, {}))
         cache = {}
         for past, present in self.inputs.presents.items():
             cache[past] = frozen(outputs[present]) if is_cross_cache(past) else outputs[present]
-        return Prefix(context, tuple(tokens), len(tokens), cache, _last_logits(outputs))
+        given = prompt_length or len(tokens)
+        return Prefix(context, tuple(tokens), given, cache, _last_logits(outputs))
+
+    def last_logits(self, context: Batch, tokens: Sequence[int], count: int) -> Array:
+        """After each of the last `count` tokens, from one run. A pruned head gives one row."""
+        return self._run(self.feed(context, tokens, {}))["logits"][0, -count:].copy()
 
     def step_feed(self, prefix: Prefix, token: int) -> dict[str, Array]:
         return self.feed(prefix.context, (*prefix.tokens, token), prefix.cache)

@@ -212,8 +212,11 @@ class GeneratingExport(Subject):
     def rivals(
         self, other: Self, open_own: OpenSession, open_other: OpenSession
     ) -> tuple[Session, Session]:
-        leader = Leader(self.driver(open_own))
-        return leader, Follower(other.driver(open_other, self.head_rows), leader)
+        following = other.driver(open_other, self.head_rows)
+        # After an encoder, the two models would start from different contexts.
+        drafts = self.is_large and not other.is_large and self.encoder is None
+        leader = Leader(self.driver(open_own), following if drafts else None)
+        return leader, Follower(following, leader)
 
     def runs(self, samples: Sequence[Batch], open_session: OpenSession) -> list[GraphRun]:
         driver = self.driver(open_session)

@@ -1,6 +1,7 @@
 """The user's requests, and a sample of what the decoder receives as the float model answers."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def one_by_one(stream: BatchStream, ids: Port | None, *, as_prompts: bool) -> It
 def decoder_feeds(driver: Driver, requests: SampleSet, seed: int) -> Iterator[RawBatch]:
     """A first step on the prompt and the answer together, and a few of the cached steps.
 
-    Attention is causal, so that one step computes what every cached step does, a token a row.
+    Attention is causal, so that one step computes what every cached step does, a token a row. A
+    long prompt is sample enough, and needs no answer.
     """
     generator = np.random.default_rng(seed)
     decoder = driver.decoder
@@ -43,9 +45,10 @@ def decoder_feeds(driver: Driver, requests: SampleSet, seed: int) -> Iterator[Ra
         context, tokens = driver.read(request)
         wanted = _CACHED_STEPS if decoder.inputs.has_branches else int(number % _CACHED_ONE_IN == 0)
         steps: list[Batch] = []
-        if wanted or len(tokens) < driver.decoding.most_tokens:  # a long prompt is sample enough
+        is_enough = len(tokens) >= driver.decoding.most_tokens and not decoder.inputs.has_branches
+        if wanted or not is_enough:
             answer = driver.generate(decoder.start(context, tokens))
-            for seen, (prefix, token) in enumerate(answer):
+            for seen, (prefix, token) in enumerate(islice(answer, wanted if is_enough else None)):
                 tokens = prefix.tokens
                 place = seen if seen < wanted else generator.integers(seen + 1)  # a reservoir
                 if place < wanted and prefix.cache and driver.decoding.has_room(len(tokens) + 1):

@@ -7,19 +7,29 @@ import numpy as np
 from quantcli.arrays import Array, Batch
 from quantcli.pipeline.subjects.generation.decoder import Prefix
 from quantcli.pipeline.subjects.generation.driver import Driver
+from quantcli.pipeline.subjects.generation.speculation import speculated
 
 
 class Leader:
-    """A session whose run is a whole generation. It remembers the last."""
+    """A session whose run is a whole generation. It remembers the last.
 
-    def __init__(self, driver: Driver) -> None:
+    A `drafter` makes it faster, and changes none of its tokens.
+    """
+
+    def __init__(self, driver: Driver, drafter: Driver | None = None) -> None:
         self._driver = driver
+        self._drafter = drafter
         self.prompt: Sequence[int] = ()
         self.answer: Sequence[int] = ()
+        self.drafted_from: Prefix | None = None
 
     def run(self, feed: Batch) -> dict[str, Array]:
-        start = self._driver.begin(feed)
-        steps = [(prefix.logits, token) for prefix, token in self._driver.generate(start)]
+        if self._drafter:
+            start = self.drafted_from = self._drafter.begin(feed)
+            steps = list(speculated(self._driver, self._drafter, start))
+        else:
+            start = self._driver.begin(feed)
+            steps = [(prefix.logits, token) for prefix, token in self._driver.generate(start)]
         self.prompt = start.tokens
         self.answer = [token for _, token in steps]
         return _outputs(steps)
@@ -36,7 +46,7 @@ class Follower:
         driver = self._driver
         answer = self._leader.answer
         context, prompt = driver.read(feed)
-        prefix = driver.decoder.start(context, self._leader.prompt)
+        prefix = self._leader.drafted_from or driver.decoder.start(context, self._leader.prompt)
         fork: Prefix | None = None  # where its own text leaves the leader's
         if prompt != self._leader.prompt:  # it heard another language
             fork = driver.decoder.start(context, prompt)
