@@ -11,8 +11,8 @@ from quantcli.config import Config
 from quantcli.data.synthetic import random_batches
 from quantcli.errors import InputError, UnknownOperatorError
 from quantcli.evaluation.criteria import Criteria
-from quantcli.evaluation.error import Comparison
 from quantcli.evaluation.measure import criteria_of
+from quantcli.evaluation.output_errors import OutputErrors
 from quantcli.evaluation.tasks.evidence import ending_nodes
 from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.edit import all_values
@@ -56,9 +56,10 @@ def first_look(
         del outputs[1:]
     criteria = criteria_of(source, given[: len(outputs)], outputs, config)
     del outputs[1:]  # make room for the prepared model's
-    comparison = Comparison(Criteria(signature=criteria.signature))
-    comparison.add(given[0], outputs[0], runtime.open(with_fixed_draws(prepared)).run(given[0]))
-    _require_same_results(source, comparison.quality())
+    found = runtime.open(with_fixed_draws(prepared)).run(given[0])
+    errors = OutputErrors(Criteria(signature=criteria.signature))
+    errors.add(criteria.run(given[0], outputs[0], found))
+    _require_same_results(source, errors.quality())
     return FirstLook(criteria, float_run)
 
 

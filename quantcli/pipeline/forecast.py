@@ -45,7 +45,7 @@ class Forecast:
         self._source = source
         self._config = config
         self._searches = searches
-        self._batches = (batches or _USUAL_BATCHES) if searches else 0
+        self._batches = (batches or config.limit or _USUAL_BATCHES) if searches else 0
         self._judged = min(self._batches // 3, _JUDGED_BATCHES)
         self._format = FORMATS[config.precision]
         self._layers = find_layers(source.model)

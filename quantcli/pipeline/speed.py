@@ -15,7 +15,7 @@ from quantcli.runtimes.ort.blockwise import BlockwiseSession
 from quantcli.runtimes.target_runtime import TargetRuntime
 
 _CLEAR_GAIN = 1.05
-_CLEANUP_WARMUP = 2
+_CLEANUP_WARMUP = 1
 _CLEANUP_PAIRS = 3
 _CLEANUP_SECONDS = 0.3
 _SLOWEST_OPERATORS = 3
@@ -38,6 +38,8 @@ def time_subjects(
     open_other: OpenSession,
     samples: Sequence[Batch],
 ) -> Timing:
+    if reference.is_large:  # every timed batch's outputs would be in memory together
+        samples = samples[:1]
     ours = reference.runs_to_check(samples, open_reference)
     theirs = other.runs_to_check(samples, open_other)
     count = min(len(ours), len(theirs))
@@ -46,7 +48,6 @@ def time_subjects(
         keys = ours[runs][0].feeds
         after = _InTurn(theirs[runs], open_other, keys)
         if any(isinstance(open_reference(run.source), BlockwiseSession) for run in ours[runs]):
-            # On one batch, since every timed batch's outputs would be in memory together.
             times = [_milliseconds(open_reference(run.source), run.feeds[0]) for run in ours[runs]]
             return _estimated_speed(sum(times), after, keys[0])
         return measure_speed(_InTurn(ours[runs], open_reference, keys), after, keys)
