@@ -20,6 +20,7 @@ from quantcli.calibration.hessians import is_affordable
 from quantcli.calibration.samples import ROWS_FOR_MEANS, Samples
 from quantcli.calibration.walk import BlockWalk
 from quantcli.config.quantization import Algorithm
+from quantcli.graph.edit import name_of
 from quantcli.graph.flow import activation_of
 from quantcli.graph.layers import Layer
 from quantcli.graph.storage import read_rows
@@ -56,7 +57,9 @@ class WeightStore(Protocol):
 class _Key(NamedTuple):
     """Equal for the requests that get the same integers."""
 
-    weight: ir.Value
+    weight: ir.TensorProtocol  # which copies of a model share
+    name: str
+    input: str  # if the rounding is fitted to it
     axis: int
     groups: int
     form: Hashable
@@ -142,7 +145,16 @@ class Rounder:
             gptq = False
         adaround = tuned and "adaround" in self.algorithms
         form = (format, scheme.block) if format.blocked else (scheme.limit, scheme.per_channel)
-        return _Key(layer.weight, layer.axis, layer.groups, form, gptq, adaround)
+        return _Key(
+            weight=layer.tensor,
+            name=name_of(layer.weight),
+            input=name_of(layer.input) if layer.input and (gptq or adaround) else "",
+            axis=layer.axis,
+            groups=layer.groups,
+            form=form,
+            gptq=gptq,
+            adaround=adaround,
+        )
 
     def _stored_key(self, request: Request) -> str:
         layer, scheme, _ = request
@@ -150,7 +162,7 @@ class Rounder:
         # Equalization can give different values the same name, so some of them are in the key.
         content = zlib.crc32(read_rows(layer.tensor, 0, 1).tobytes()), layer.absmax
         form = scheme.format.name, scheme.limit, scheme.block
-        return ascii((layer.key, content, *form, [key.gptq, key.adaround]))
+        return ascii((layer.key, key.input, content, *form, [key.gptq, key.adaround]))
 
     def _is_ready(self, request: Request) -> bool:
         key = self._key(request)

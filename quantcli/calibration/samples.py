@@ -41,8 +41,10 @@ class Window:
 
     def starts(self, axis: int, size: int) -> Array:
         """Where each patch starts along a spatial axis; below 0 in the padding."""
-        stride, extent = self.strides[axis], self.dilations[axis] * (self.kernel[axis] - 1) + 1
-        before, after = self.pads[axis], self.pads[axis + len(self.kernel)]
+        stride = self.strides[axis]
+        extent = self.dilations[axis] * (self.kernel[axis] - 1) + 1
+        before = self.pads[axis]
+        after = self.pads[axis + len(self.kernel)]
         if self.auto_pad.startswith("SAME"):
             total = max(0, (math.ceil(size / stride) - 1) * stride + extent - size)
             before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
@@ -88,6 +90,7 @@ class Samples:
         self._padding = Padding()
         self._files: defaultdict[str, dict[Window | None, _RowFile]] = defaultdict(dict)
         self._by_layer: dict[str, _RowFile] = {}
+        self._centres: Mapping[_RowFile, Array] = {}
         self._divisors: Mapping[str, Array] = {}
         for layer in layers:
             if not layer.computes or layer.input is None:
@@ -134,6 +137,8 @@ class Samples:
         halves = np.memmap(file.path, ml_dtypes.bfloat16, "r").reshape(file.rows, layer.groups, -1)
         halves = halves[:: math.ceil(file.rows / (most or file.rows))].transpose(1, 0, 2)
         rows = np.asarray(halves).astype(np.float32, order="C")
+        if file in self._centres:
+            rows -= self._centres[file]
         if (divisor := self._divisor(layer)) is not None:
             rows *= (1 / divisor)[:, None]
         return rows
@@ -146,6 +151,12 @@ class Samples:
         if (divisor := self._divisor(layer)) is not None:
             hessian.rescale(divisor)
         return hessian
+
+    def centred(self, centres: Mapping[str, Array]) -> "Samples":
+        """For a graph in which these inputs of linear layers have had their centres subtracted."""
+        view = copy.copy(self)
+        view._centres = {self._files[name][None]: centre for name, centre in centres.items()}
+        return view
 
     def rescaled(self, divisors: Mapping[str, Array]) -> "Samples":
         """For a graph in which these tensors have had their channels divided."""
@@ -167,7 +178,8 @@ class Samples:
 def window_of(layer: Layer) -> Window | None:
     if layer.kind != "conv":
         return None
-    kernel, attributes = layer.shape[2:], layer.node.attributes
+    kernel = layer.shape[2:]
+    attributes = layer.node.attributes
     return Window(
         kernel,
         tuple(attributes.get_ints("strides", [1] * len(kernel))),

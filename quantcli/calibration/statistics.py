@@ -123,14 +123,28 @@ class TensorStatistics:
         )
 
     def rescaled(self, divisor: Array) -> "TensorStatistics":
-        """With each channel divided. The extremes stay exact; the histogram is lost."""
+        """With each channel divided."""
         assert self.channels is not None
         old = self.channels
         low = old.low / divisor
         high = old.high / divisor
-        channels = Channels(low, high, old.total / divisor, old.squares / divisor**2, old.count)
+        squares = old.squares / divisor**2
+        return self._with_channels(Channels(low, high, old.total / divisor, squares, old.count))
+
+    def centred(self, centre: Array) -> "TensorStatistics":
+        """With a number subtracted from each channel."""
+        assert self.channels is not None
+        old = self.channels
+        total = old.total - old.count * centre.astype(np.float64)
+        squares = np.maximum(old.squares - centre * (old.total + total), 0)
+        low = old.low - centre
+        high = old.high - centre
+        return self._with_channels(Channels(low, high, total, squares, old.count))
+
+    def _with_channels(self, channels: Channels) -> "TensorStatistics":
+        """The extremes stay exact; the histogram is lost."""
         extremes = self.extremes.copy()
-        extremes[:, 1:] = low.min(), high.max()
+        extremes[:, 1:] = channels.low.min(), channels.high.max()
         nothing = Histogram.from_dense(np.zeros(0, np.int64))
         return TensorStatistics(extremes, self.count, self.non_finite, nothing, channels)
 

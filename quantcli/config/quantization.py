@@ -21,6 +21,7 @@ FloatType: TypeAlias = Literal["fp32", "fp16"]
 Granularity: TypeAlias = Literal["channel", "tensor"]
 Algorithm: TypeAlias = Literal[
     "folding",
+    "centring",
     "equalization",
     "extremes",
     "clipping",
@@ -29,6 +30,7 @@ Algorithm: TypeAlias = Literal[
     "adaround",
     "bias-correction",
     "guard",
+    "unsmoothing",
     "packing",
 ]
 Precision: TypeAlias = Literal[

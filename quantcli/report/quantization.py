@@ -25,7 +25,7 @@ def add_plan(
         report["frontier"] = outcome.frontier
     report["tensors"] = describe_scaled_tensors(planner.statistics, recipe.plan.scales)
     for name in recipe.origins.keys() & report["tensors"].keys():
-        report["tensors"][name]["rescaled_from"] = recipe.origins[name]
+        report["tensors"][name]["rescaled_from"] = recipe.source_of(name)
     running = {layer["name"]: layer for layer in checked.layers if "kernel" in layer}
     report["layers"] = list(_layers(outcome, running))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from quantcli.algorithms.rounder import Rounder
+from quantcli.arrays import Array
 from quantcli.emission import emit
 from quantcli.numerics.affine import Range
 from quantcli.planning.joins import round_joined
@@ -22,7 +23,12 @@ class Recipe:
     rounder: Rounder = field(default_factory=Rounder)
     clips: Mapping[str, Range] = field(default_factory=dict)
     moves: Mapping[str, Choice] = field(default_factory=dict)
-    origins: Mapping[str, str] = field(default_factory=dict)  # a rescaled tensor: its source
+    origins: Mapping[str, str] = field(default_factory=dict)  # a changed tensor: its source
+    centres: Mapping[str, Array] = field(default_factory=dict)  # a centred tensor: what it lost
+
+    def source_of(self, name: str) -> str:
+        """The tensor of the float model that this one was made from."""
+        return self.source_of(self.origins[name]) if name in self.origins else name
 
     @functools.cached_property
     def plan(self) -> Plan:

@@ -15,8 +15,9 @@ from quantcli.search.judge import Judge, Judgement, Trial
 from quantcli.search.mixed_precision import MixedPrecision
 from quantcli.search.objective import TIME_WEIGHT
 from quantcli.search.recipe import Recipe
+from quantcli.search.rewrites import equalized, is_tunable
 from quantcli.search.sensitivity import rank_layers
-from quantcli.search.steps import COSTLY, STEPS, Proposal, equalized, is_tunable
+from quantcli.search.steps import AFTER_MIXING, COSTLY, REWRITES, STEPS, Proposal
 from quantcli.search.study import Study
 
 _MIXED_PRECISION: Algorithm = "guard"  # its name in --without, and among the report's steps
@@ -67,7 +68,10 @@ class Search:
         self._progress = checking_deadline(progress)
         self._end = budget.end
         self._fits = fits
-        self._names = [name for name in STEPS if name != "adaround" or config.effort == "thorough"]
+        names = [name for name in STEPS if name != "adaround" or config.effort == "thorough"]
+        self._rewrites = [name for name in names if name in REWRITES]
+        self._names = [name for name in names if name not in AFTER_MIXING]
+        self._last_names = [name for name in names if name in AFTER_MIXING]
         stages = ["nearest rounding", *(name for name in self._names if name not in config.without)]
         if _MIXED_PRECISION not in config.without:
             stages += ["ranking", "verifying"]
@@ -90,15 +94,17 @@ class Search:
         trial = self._judge.trial(recipe, self._progress, "Rounding")
         self._record("nearest rounding", "kept", "the starting point", trial.judgement)
         if self._fits and any(is_tunable(recipe, layer) for layer in recipe.planner.layers):
-            trial = self._keep(self._placed(trial, self._improved(trial, self._names[:1])))
+            trial = self._keep(self._placed(trial, self._improved(trial, self._rewrites)))
             trial = self._on_more_batches(trial, _WORK_FOR_STEPS)
-            for name in self._names[1:]:
+            for name in self._names[len(self._rewrites) :]:
                 trial = self._keep(self._improved(trial, [name]))
         if self._is_wanted(_MIXED_PRECISION):
             trial = self._on_more_batches(trial, _WORK_FOR_MIXED_PRECISION)
             mixed = self._mixed(trial)
             if self._undone and _unmasks(trial.judgement, mixed.judgement):
-                self._keep(self._retried(mixed))
+                mixed = self._keep(self._retried(mixed))
+            if self._fits:
+                self._keep(self._improved(mixed, self._last_names))
 
     def _keep(self, trial: Trial) -> Trial:
         self._best.recipe = trial.recipe
@@ -150,7 +156,7 @@ class Search:
         undone = len(self._undone)
         try:
             fast = self._judge.trial(recipe, self._progress, "Trying placement")
-            fast = self._improved(fast, self._names[:1])
+            fast = self._improved(fast, self._rewrites)
         finally:
             del self._steps[steps:]
             del self._undone[undone:]
@@ -261,7 +267,7 @@ def _unmasks(before: Judgement, after: Judgement) -> bool:
 
 def without_samples(recipe: Recipe, config: QuantizationSettings) -> Outcome:
     """Only equalization can run on statistics alone, and nothing then checks it."""
-    unlisted = {"adaround", "extremes", *COSTLY}
+    unlisted = {"adaround", "centring", "extremes", *COSTLY, *AFTER_MIXING}
     names = [name for name in (*STEPS, _MIXED_PRECISION) if name not in unlisted]
     steps = [Step(name=name, outcome="skipped", detail="needs --data") for name in names]
     if config.method == "auto" and "equalization" not in config.without and config.calibration:

@@ -2,32 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from quantcli.algorithms.clipping import best_range
-from quantcli.algorithms.equalization import equalize
-from quantcli.algorithms.equalization.strength import Noise
 from quantcli.algorithms.residuals import with_surviving_values
-from quantcli.calibration.observe import Observe
 from quantcli.calibration.ranges import choose_range
-from quantcli.calibration.statistics import TensorStatistics
 from quantcli.config.quantization import Algorithm, QuantizationSettings
-from quantcli.data.split import Numbered
 from quantcli.graph.edit import all_values, name_of
 from quantcli.graph.flow import around_convolutions, sensitive_range
-from quantcli.graph.layers import Layer, shared_weights
+from quantcli.graph.layers import Layer
 from quantcli.numerics.affine import Range
-from quantcli.planning.plan import Choice
 from quantcli.progress import Progress
 from quantcli.search.recipe import Recipe
+from quantcli.search.rewrites import centred, equalized, observed_again, unsmoothed
 from quantcli.search.study import Study, loaded
 from quantcli.search.task_ranges import ranges_by_gradient
 
 _PARTS = 4  # of the feature maps, by depth
 _FEWEST_IN_A_PART = 8
-_LEVELS = {"full": 127, "pairs": 100, "reduce_range": 64}
 
 
 class Proposal(NamedTuple):
@@ -41,15 +35,33 @@ class Proposal(NamedTuple):
 Propose: TypeAlias = Callable[[Recipe, Study, Progress], Proposal | None]
 
 
+def _centre(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
+    candidate = centred(recipe)
+    if candidate is None:
+        return None
+    detail = f"{len(candidate.centres)} tensor(s) with their channels' offsets taken out"
+    return Proposal(_with_histograms(candidate, study, progress, "Centring"), detail)
+
+
 def _equalize(recipe: Recipe, study: Study, progress: Progress) -> Proposal:
     candidate, groups = equalized(recipe, study.fit_statistics)
     if not groups:
         return Proposal(None, "no tensor's channels were uneven enough")
+    detail = f"{groups} group(s) of tensors rescaled"
+    return Proposal(_with_histograms(candidate, study, progress, "Equalizing"), detail)
+
+
+def _with_histograms(recipe: Recipe, study: Study, progress: Progress, label: str) -> Recipe:
     # A range from the extremes needs no histogram, and the report's picture only a rough one.
     plain = all(scale.method == "minmax" for scale in recipe.plan.scales.values())
-    batches = loaded(study.others[: 1 if plain else None], "Equalizing", progress)
-    candidate = _observed_again(candidate, batches, study.observe)
-    return Proposal(candidate, f"{groups} group(s) of tensors rescaled")
+    batches = loaded(study.others[: 1 if plain else None], label, progress)
+    return observed_again(recipe, batches, study.observe)
+
+
+def _unsmooth(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
+    """A scale for each token mends the same outliers, and leaves the weights as they were."""
+    candidate, count = unsmoothed(recipe)
+    return Proposal(candidate, f"{count} Mul(s) dropped before raised layers") if count else None
 
 
 def _keep_extremes(recipe: Recipe, study: Study, progress: Progress) -> Proposal | None:
@@ -135,6 +147,7 @@ def _correct_biases(recipe: Recipe, study: Study, progress: Progress) -> Proposa
 
 
 STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
+    "centring": _centre,
     "equalization": _equalize,
     "gptq": _rounding("gptq", "rounding errors compensated through the Hessian"),
     "clipping": _clip,
@@ -142,57 +155,8 @@ STEPS: dict[Algorithm, Propose] = {  # in the order that they are tried
     "task-ranges": _fit_ranges_to_task,
     "adaround": _rounding("adaround", "gradient-based rounding"),
     "bias-correction": _correct_biases,
+    "unsmoothing": _unsmooth,
 }
+REWRITES: tuple[Algorithm, ...] = ("centring", "equalization")  # later steps build on their graph
+AFTER_MIXING: tuple[Algorithm, ...] = ("unsmoothing",)
 COSTLY: frozenset[Algorithm] = frozenset({"task-ranges"})  # not for a goal that is safely met
-
-
-def is_tunable(recipe: Recipe, layer: Layer) -> bool:
-    return layer.computes and recipe.plan.layers[layer.key].format.tunable
-
-
-def equalized(recipe: Recipe, fit_statistics: Mapping[str, TensorStatistics]) -> tuple[Recipe, int]:
-    """The new recipe, whose rescaled tensors have extremes but no histograms, and its groups."""
-    planner = recipe.planner
-    plan = recipe.plan
-    rounder = recipe.rounder
-    shared = shared_weights(planner.layers)
-    statistics = dict(planner.statistics)
-    noise = {
-        layer.key: _noise(plan.layers[layer.key], planner.target.wide_activations)
-        for layer in planner.layers
-        if is_tunable(recipe, layer) and layer.weight not in shared
-    }
-    # A rescaled tensor needs a new range, which only its channels' extremes can give exactly.
-    by_channel = {name: len(t.channels.low) for name, t in statistics.items() if t.channels}
-    fixed = {n for n in plan.scales if planner.scales.is_set_by_rule(n) or n not in by_channel}
-    result = equalize(planner.model, statistics, noise, plan.wiring.written, fixed, fit_statistics)
-    for name, (source, divisor) in result.origins.items():
-        if by_channel.get(source) == len(divisor):
-            statistics[name] = statistics[source].rescaled(divisor)
-    planner = planner.with_model(result.model, statistics)
-    divisors = {name: divisor for name, (_, divisor) in result.origins.items()}
-    samples = rounder.samples and rounder.samples.rescaled(divisors)
-    rounder = replace(rounder, samples=samples, shared=shared_weights(planner.layers))
-    origins = {name: source for name, (source, _) in result.origins.items()}
-    return Recipe(planner, rounder, moves=recipe.moves, origins=origins), result.groups
-
-
-def _observed_again(recipe: Recipe, batches: Iterable[Numbered], observe: Observe) -> Recipe:
-    """With histograms of the rescaled tensors, from fewer batches than their extremes rest on."""
-    planner = recipe.planner
-    statistics = dict(recipe.planner.statistics)
-    names = [name for name in recipe.origins if name in statistics]
-    if not names or not recipe.plan.scales:
-        return recipe
-    seen = observe(planner.model, names, batches, by_channel=False)
-    for name, tensor in seen.items():
-        statistics[name] = replace(statistics[name], histogram=tensor.histogram)
-    return replace(recipe, planner=planner.with_model(planner.model, statistics))
-
-
-def _noise(choice: Choice, wide_activations: bool) -> Noise:
-    format = choice.format
-    if format.blocked:
-        return Noise(0, 2 ** (format.bits - 1), choice.block)
-    rounds_input = format.ranges and not wide_activations
-    return Noise(format.input_steps if rounds_input else 0, _LEVELS[choice.limit], None)

@@ -8,7 +8,7 @@ from quantcli.data.split import numbered
 from quantcli.graph.layers import find_layers
 from quantcli.planning.planner import Planner
 from quantcli.search.recipe import Recipe
-from quantcli.search.steps import equalized
+from quantcli.search.rewrites import equalized
 from tests.graphs import as_proto, batches, build, operators, prepared, run, sqnr, weight
 
 LOUD = np.float32([30, 1, 1, 1, 1, 1, 12, 1])

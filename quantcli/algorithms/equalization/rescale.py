@@ -1,13 +1,14 @@
 """Apply divisors to a graph. A tensor whose values change gets a new name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from quantcli.algorithms.equalization.groups import Group
 from quantcli.arrays import Array
-from quantcli.graph.edit import Editor, constant, name_of, remove_unused
+from quantcli.graph.edit import Editor, constant, name_of, producer, remove_unused
+from quantcli.graph.layers import find_layers
 from quantcli.graph.operators import operator_of
 
 _SUFFIX = "equalized"
@@ -15,7 +16,8 @@ _SUFFIX = "equalized"
 
 def rescale(model: ir.Model, chosen: Sequence[tuple[Group, Array]]) -> dict[str, tuple[str, Array]]:
     """Returns each new tensor's name, with its source's name and divisor."""
-    editor, origins = Editor(model), {}
+    editor = Editor(model)
+    origins = {}
     reads = {layer: divisor for group, divisor in chosen for layer in group.readers}
     writes = {layer: divisor for group, divisor in chosen for layer in group.writers}
     for layer in {**reads, **writes}:
@@ -44,6 +46,20 @@ def rescale(model: ir.Model, chosen: Sequence[tuple[Group, Array]]) -> dict[str,
     return origins
 
 
+def remove_divisions(model: ir.Model, names: Collection[str]) -> ir.Model:
+    """A copy, without the added Muls that make these tensors."""
+    model = model.clone()
+    editor = Editor(model)
+    for layer in find_layers(model):
+        division = producer(layer.input, "Mul")
+        if division is not None and name_of(division.outputs[0]) in names:
+            factor = np.ravel(np.asarray(constant(division.inputs[1])))
+            layer.node.replace_input_with(0, division.inputs[0])
+            layer.with_scales(editor, factor, np.ones(layer.outputs, np.float32), "undone")
+    remove_unused(model)
+    return model
+
+
 def _insert_division(editor: Editor, group: Group, divisor: Array) -> ir.Value:
     source = group.values[0]
     name = f"{name_of(source)}_{_SUFFIX}"
@@ -54,7 +70,8 @@ def _insert_division(editor: Editor, group: Group, divisor: Array) -> ir.Value:
         assert isinstance(source.graph, ir.Graph)
         source.graph[0].prepend(node)
     result = node.outputs[0]
-    result.type, result.shape = source.type, source.shape
+    result.type = source.type
+    result.shape = source.shape
     for layer in group.readers:
         layer.node.replace_input_with(0, result)
     return result
