@@ -98,7 +98,8 @@ def edit_distance(first: Iterable[object], second: Collection[object]) -> int:
     """Levenshtein's distance, one row of the table at a time."""
     row = list(range(len(second) + 1))
     for symbol in first:
-        above, row = row, [row[0] + 1]
+        above = row
+        row = [row[0] + 1]
         for index, other in enumerate(second):
             row.append(min(above[index] + int(symbol != other), above[index + 1] + 1, row[-1] + 1))
     return row[-1]
@@ -136,7 +137,8 @@ def confident_detections(queries: Array) -> tuple[Array, Array]:
 
 def overlaps(first: Array, second: Array) -> Array:
     """Intersection over union of every pair of boxes, each given as a centre and a size."""
-    centres, sizes = first[:, None, :2], first[:, None, 2:]
+    centres = first[:, None, :2]
+    sizes = first[:, None, 2:]
     low = np.maximum(centres - sizes / 2, second[:, :2] - second[:, 2:] / 2)
     high = np.minimum(centres + sizes / 2, second[:, :2] + second[:, 2:] / 2)
     shared = np.maximum(high - low, 0).prod(-1)

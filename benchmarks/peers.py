@@ -39,7 +39,8 @@ def ort_static(folder: Path, out: Path, **options: object) -> None:
             return next(stream, None)
 
     with tempfile.TemporaryDirectory() as scratch:
-        source, prepared = Path(scratch) / "source.onnx", Path(scratch) / "prepared.onnx"
+        source = Path(scratch) / "source.onnx"
+        prepared = Path(scratch) / "prepared.onnx"
         onnx.save(load_per_channel_ready(folder), source)
         quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
         quantization.quantize_static(prepared, out, Reader(), **options)
@@ -84,7 +85,8 @@ def ort_int4(folder: Path, out: Path) -> None:
 def nncf_static(folder: Path, out: Path, seven_bits: bool = False) -> None:
     import nncf
 
-    model, options = load_per_channel_ready(folder), {}
+    model = load_per_channel_ready(folder)
+    options = {}
     if folder.name in TRANSFORMERS:
         options["model_type"] = nncf.ModelType.TRANSFORMER
     if seven_bits:

@@ -19,7 +19,9 @@ from benchmarks.tasks import TASKS, Task, detection
 
 ROUNDS = 3
 # A round holds as many batches as the float model runs in this time, within bounds.
-ROUND_SECONDS, FEWEST_BATCHES, MOST_BATCHES = 6, 8, 48
+ROUND_SECONDS = 6
+FEWEST_BATCHES = 8
+MOST_BATCHES = 48
 
 
 def held_out_files(folder: Path) -> list[Path]:
@@ -38,7 +40,8 @@ def spread(files: Sequence[Path], count: int) -> Sequence[Path]:
 
 def accuracy(folder: Path, model: Path, runtime: Runtime) -> Figures:
     """The reference is always the float model in ONNX Runtime."""
-    truth, source = json.loads((folder / "truth.json").read_text()), folder / "model.onnx"
+    truth = json.loads((folder / "truth.json").read_text())
+    source = folder / "model.onnx"
     if truth["metric"] == "boxes":
         boxes = detection.kept_and_extra(float_answers(folder), all_answers(folder, runtime(model)))
         return {**boxes, "mb": size_mb(model)}
@@ -108,7 +111,8 @@ def speedups(folder: Path, models: Mapping[str, Path], runtime: Runtime) -> list
     for run in runs.values():
         run(first)
     count = np.clip(ROUND_SECONDS // seconds(runs[""], first), FEWEST_BATCHES, MOST_BATCHES)
-    rounds, order = [], list(runs)
+    rounds = []
+    order = list(runs)
     for _ in range(ROUNDS):
         times = []
         for batch in map(load_batch, spread(files, int(count))):

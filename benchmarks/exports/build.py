@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
     options = parser.parse_args()
     for name in options.names or WORKLOADS:
-        (model, task, write_samples), out = WORKLOADS[name], options.out / name
+        (model, task, write_samples) = WORKLOADS[name]
+        out = options.out / name
         if (out / "truth.json").exists():
             continue
         for split in ("calib", "test"):

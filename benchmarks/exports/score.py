@@ -25,7 +25,10 @@ CLASSES = {
     "text2text-generation": ORTModelForSeq2SeqLM,
     "text-generation": ORTModelForCausalLM,
 }
-RATE, WINDOWS, WINDOW_TOKENS, NEW_TOKENS = 16_000, 8, 256, 32
+RATE = 16_000
+WINDOWS = 8
+WINDOW_TOKENS = 256
+NEW_TOKENS = 32
 
 
 class Answer(NamedTuple):

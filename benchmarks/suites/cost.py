@@ -12,7 +12,9 @@ from benchmarks.catalog import CORE, PEERS
 from benchmarks.records import Figures
 from benchmarks.tables import Row, table, verdict
 
-FEW_BATCHES, FEW_NODES, SHORT_SECONDS = 24, 500, 6
+FEW_BATCHES = 24
+FEW_NODES = 500
+SHORT_SECONDS = 6
 
 
 def tables(bench: Bench) -> Iterator[str]:
@@ -35,7 +37,8 @@ def calibrate(bench: Bench, workload: str, name: str, model: Path, data: Path) -
 
 def calibrate_on_copies(bench: Bench, workload: str, copies: int) -> Figures:
     """The same batches over again, so that only their number changes and not their shapes."""
-    folder, name = bench.folder(workload), f"calibrate-{copies}x"
+    folder = bench.folder(workload)
+    name = f"calibrate-{copies}x"
     data = bench.out / workload / f"{name}-batches"
     data.mkdir(parents=True, exist_ok=True)
     files = scoring.spread(sorted((folder / "calib").glob("*.npz")), FEW_BATCHES)
@@ -49,7 +52,8 @@ def calibrate_on_copies(bench: Bench, workload: str, copies: int) -> Figures:
 
 def calibration_seconds(bench: Bench, workload: str) -> tuple[float, float]:
     """Of `calibrate` and of a float pass. Short runs are noisy, and give the median of five."""
-    folder, pairs = bench.folder(workload), []
+    folder = bench.folder(workload)
+    pairs = []
     float_pass = [sys.executable, "-m", "benchmarks.float_pass", folder]
     for turn in range(5):
         floor = bench.timed(workload, f"float-pass-{turn}", float_pass)["seconds"]
@@ -84,7 +88,8 @@ def graph_seconds(bench: Bench, nodes: int) -> Figures:
     name = f"nodes-{nodes}"
     folder = bench.out / name
     generated.write_stack(folder, vocabulary=256, width=64, layers=nodes // generated.NODES_A_LAYER)
-    model, data = folder / "model.onnx", folder / "calib"
+    model = folder / "model.onnx"
+    data = folder / "calib"
     fast = [QUANTCLI, "quantize", model, "--data", data, "--effort", "fast"]
     usage = {
         "calibrate": calibrate(bench, name, "calibrate", model, data),
@@ -94,6 +99,7 @@ def graph_seconds(bench: Bench, nodes: int) -> Figures:
 
 
 def graph_size_rows(bench: Bench) -> dict[str, Row]:
-    few, many = graph_seconds(bench, FEW_NODES), graph_seconds(bench, 10 * FEW_NODES)
+    few = graph_seconds(bench, FEW_NODES)
+    many = graph_seconds(bench, 10 * FEW_NODES)
     growth = f"{10 * FEW_NODES} nodes against {FEW_NODES}, s"
     return {f"{command}, {growth}": compared(many[command], few[command], 12) for command in few}

@@ -25,8 +25,11 @@ def tables(bench: Bench) -> Iterator[str]:
 
 
 def rows(bench: Bench, workload: str) -> dict[str, Row]:
-    (flags, targets), folder = WORKLOADS[workload], bench.folder(workload)
-    export, peer, ours = folder / "model", *(bench.out / workload / n for n in ("ort", "quantcli"))
+    (flags, targets) = WORKLOADS[workload]
+    folder = bench.folder(workload)
+    export = folder / "model"
+    peer = bench.out / workload / "ort"
+    ours = bench.out / workload / "quantcli"
     in_optimum = [bench.optimum_python, "-m"]
     quantize = [QUANTCLI, "quantize", export, "--data", folder / "calib", *flags.split()]
     usage = [

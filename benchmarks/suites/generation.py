@@ -13,15 +13,19 @@ from benchmarks.bench import Bench
 from benchmarks.runtimes import open_session
 from benchmarks.tables import Row, table, verdict
 
-WORKLOAD, PEER, OURS = "smollm-kv", "ort-int4", "quantcli-int4"
-PROMPT_TOKENS, NEW_TOKENS = 32, 64
+WORKLOAD = "smollm-kv"
+PEER = "ort-int4"
+OURS = "quantcli-int4"
+PROMPT_TOKENS = 32
+NEW_TOKENS = 64
 
 
 def generate(session: onnxruntime.InferenceSession, batch: Batch) -> Iterator[int]:
     """Continue the start of `batch`, whose caches are empty, a token at a time without end."""
     cache = {name: value for name, value in batch.items() if name.startswith("past_key_values")}
     outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
-    ids, past = batch["input_ids"][:, :PROMPT_TOKENS], 0
+    ids = batch["input_ids"][:, :PROMPT_TOKENS]
+    past = 0
     while True:
         length = past + ids.shape[1]
         step = {
@@ -30,7 +34,8 @@ def generate(session: onnxruntime.InferenceSession, batch: Batch) -> Iterator[in
             "position_ids": np.arange(past, length, dtype=np.int64)[None],
         }
         logits, *present = session.run(outputs, step | cache)
-        ids, past = logits[:, -1:].argmax(-1), length
+        ids = logits[:, -1:].argmax(-1)
+        past = length
         cache = dict(zip(cache, present, strict=True))
         yield int(ids[0, 0])
 

@@ -16,7 +16,8 @@ WIDTH = 4096
 def tables(bench: Bench) -> Iterator[str]:
     if not bench.chosen(["generated"]):
         return
-    huge, big = bench.out / "large-4gb", bench.out / "large-2.5gb"
+    huge = bench.out / "large-4gb"
+    big = bench.out / "large-2.5gb"
     # 4.4e9 bytes, so that even half of it is over the limit.
     write_stack(huge, vocabulary=65_536, width=WIDTH, layers=49)
     write_stack(big, vocabulary=32_768, width=WIDTH, layers=30)
@@ -33,13 +34,16 @@ def tables(bench: Bench) -> Iterator[str]:
 
 
 def quantized(bench: Bench, folder: Path, name: str, flags: list[str]) -> Row:
-    model, output = folder / "model.onnx", folder / f"{name}.onnx"
+    model = folder / "model.onnx"
+    output = folder / f"{name}.onnx"
     usage = bench.timed(folder.name, name, [QUANTCLI, "quantize", model, *flags, "-o", output])
     return {"float_mb": size_mb(model), "mb": size_mb(output), **usage}
 
 
 def streamed_int4(bench: Bench, folder: Path) -> Row:
-    model, output, peak = folder / "model.onnx", folder / "int4.onnx", folder / "int4-peak.json"
+    model = folder / "model.onnx"
+    output = folder / "int4.onnx"
+    peak = folder / "int4-peak.json"
     command = [sys.executable, "-m", "benchmarks.peak_before_check", model, output, peak]
     row = bench.timed(folder.name, "int4", command)
     row |= {"float_mb": size_mb(model), "mb": size_mb(output)}

@@ -12,11 +12,13 @@ from scipy.special import softmax
 from benchmarks.arrays import Array, Batch
 from benchmarks.metrics import SAME_BOX, overlaps
 
-YOLO_THRESHOLD, DETR_THRESHOLD = 0.25, 0.7
+YOLO_THRESHOLD = 0.25
+DETR_THRESHOLD = 0.7
 NMS_OVERLAP = 0.45
 # A box that slips just under the threshold is not lost: it matches down to this share of it.
 LEEWAY = 0.8
-CONFIDENCE, CLASS = 4, 5
+CONFIDENCE = 4
+CLASS = 5
 
 
 def candidates(boxes: Array, chances: Array, threshold: float) -> Array:
@@ -79,5 +81,6 @@ def kept_and_extra(wanted: Sequence[Array], found: Sequence[Array]) -> dict[str,
         ours, theirs = (rows[rows[:, CONFIDENCE] > YOLO_THRESHOLD] for rows in sides)
         same = class_overlaps(ours, theirs) >= SAME_BOX
         matched += int(same[linear_sum_assignment(same, maximize=True)].sum())
-        before, after = before + len(ours), after + len(theirs)
+        before = before + len(ours)
+        after = after + len(theirs)
     return {"kept": 100 * matched / before, "extra": 100 * (after - matched) / before}

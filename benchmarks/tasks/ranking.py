@@ -13,6 +13,7 @@ def answers(outputs: Sequence[Array], batch: Batch) -> list[Array]:
 
 def score(wanted: Sequence[Array], found: Sequence[Array]) -> float:
     """A pair that the float model ties has no order to keep. A new tie loses the order."""
-    before, after = np.concatenate(wanted), np.concatenate(found)
+    before = np.concatenate(wanted)
+    after = np.concatenate(found)
     ordered = before[:, None] > before
     return 100 * float(np.mean((after[:, None] > after)[ordered]))

@@ -13,7 +13,8 @@ from benchmarks.workloads.folder import Batch, write_batches, write_truth
 from benchmarks.workloads.vision import normalized, pictures
 from benchmarks.workloads.wheels import read_from_wheel
 
-CALIBRATION_IMAGES, TEST_IMAGES = 80, 200
+CALIBRATION_IMAGES = 80
+TEST_IMAGES = 200
 YOLO_SIDE = 320
 LETTERBOX_GREY = (114, 114, 114)  # Ultralytics trains with this border
 
@@ -49,7 +50,8 @@ def efficientnet_input(path: Path) -> Batch:
     """The middle 224x224 at a short side of 256. The Lite models take (pixel - 127) / 128."""
     image = Image.open(path).convert("RGB")
     image = scaled(image, 256 / min(image.size))
-    left, top = (image.width - 224) // 2, (image.height - 224) // 2
+    left = (image.width - 224) // 2
+    top = (image.height - 224) // 2
     return normalized(image.crop((left, top, left + 224, top + 224)), 127 / 255, 128 / 255)
 
 

@@ -31,7 +31,10 @@ class Positional(torch.nn.Module):
         self, model: torch.nn.Module, inputs: Sequence[str], outputs: Sequence[str], **fixed: object
     ) -> None:
         super().__init__()
-        self.model, self.inputs, self.outputs, self.fixed = model, inputs, outputs, fixed
+        self.model = model
+        self.inputs = inputs
+        self.outputs = outputs
+        self.fixed = fixed
         self.eval()
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:

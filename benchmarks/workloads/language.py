@@ -78,7 +78,9 @@ class CachedDecoder(torch.nn.Module):
     ) -> tuple[torch.Tensor, ...]:
         cache = DynamicCache(config=self.decoder.config)
         for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
-            layer.keys, layer.values, layer.is_initialized = keys, values, True
+            layer.keys = keys
+            layer.values = values
+            layer.is_initialized = True
         # Built here because tracing would freeze the lengths in the library's own mask.
         columns = torch.arange(mask.shape[1])
         visible = (columns <= columns[past[0].shape[2] :, None]) & mask[:, None, None].bool()

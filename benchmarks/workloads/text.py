@@ -38,7 +38,8 @@ def minilm(data: Path, out: Path) -> None:
     repo = "Xenova/all-MiniLM-L6-v2"
     shutil.copyfile(hf_hub_download(repo, "onnx/model.onnx"), out / "model.onnx")
     shutil.copyfile(hf_hub_download(repo, "config.json"), out / "config.json")
-    dev, test = sentence_pairs(data, "dev"), sentence_pairs(data, "test")
+    dev = sentence_pairs(data, "dev")
+    test = sentence_pairs(data, "test")
     write_batches(out / "calib", token_batches(repo, [row[0] for row in dev[::3]], BERT_INPUTS))
     sentences = [sentence for row in test for sentence in row[:2]]
     write_batches(out / "test", token_batches(repo, sentences, BERT_INPUTS))
@@ -61,7 +62,8 @@ def distilbert(data: Path, out: Path) -> None:
 
 def reranker(data: Path, out: Path) -> None:
     repo = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    dev, test = sentence_pairs(data, "dev")[::3], sentence_pairs(data, "test")[::2]
+    dev = sentence_pairs(data, "dev")[::3]
+    test = sentence_pairs(data, "test")[::2]
     calib = token_batches(repo, [(row[0], row[1]) for row in dev], BERT_INPUTS)
     write_batches(out / "calib", calib)
     write_batches(out / "test", token_batches(repo, [(r[0], r[1]) for r in test], BERT_INPUTS))

@@ -11,7 +11,9 @@ from benchmarks.workloads.ocr import FONTS, download_model
 from benchmarks.workloads.phrases import plain_words
 from benchmarks.workloads.vision import normalized, pictures
 
-WIDTH, HEIGHT = 320, 256  # the model takes multiples of 32
+# The model takes multiples of 32.
+WIDTH = 320
+HEIGHT = 256
 LINE_PITCH = 48
 
 

@@ -15,7 +15,8 @@ from transformers import (
 
 from benchmarks.workloads.folder import Batch, export, write_batches, write_truth
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 ANY_SIZE = {0: "batch", 2: "height", 3: "width"}
 
 
@@ -32,7 +33,8 @@ def cropped(path: Path, square: bool) -> Image.Image:
     """Centre-crop to 224x224, or to the image's own aspect in steps of 32."""
     image = Image.open(path).convert("RGB")
     width, height = (224 if square else min(int(n * 0.875) // 32 * 32, 384) for n in image.size)
-    left, top = (image.width - width) // 2, (image.height - height) // 2
+    left = (image.width - width) // 2
+    top = (image.height - height) // 2
     return image.crop((left, top, left + width, top + height))
 
 

@@ -16,8 +16,11 @@ from quantcli.numerics.gradients import Activation
 from quantcli.numerics.grid import Grid, reciprocal
 from quantcli.runtimes.blas import matmul
 
-_STEPS, _ROWS = 400, 256
-_RATE, _MOMENTUM, _MEMORY = 0.05, 0.9, 0.99
+_STEPS = 400
+_ROWS = 256
+_RATE = 0.05
+_MOMENTUM = 0.9
+_MEMORY = 0.99
 _PULL = 0.004, 0.8  # toward whole numbers, at the first and the last step of Adam
 _HELD_BACK = 8  # every eighth row judges the result
 
@@ -46,15 +49,18 @@ class Reconstruction:
 def refine(start: Array, positions: Array, grid: Grid, problem: Reconstruction, seed: int) -> Array:
     """Improve on the integers `start`. A channel that does worse on held-back rows keeps them."""
     everything = np.arange(problem.rows.shape[1])
-    held, training = everything[::_HELD_BACK], np.delete(everything, slice(0, None, _HELD_BACK))
+    held = everything[::_HELD_BACK]
+    training = np.delete(everything, slice(0, None, _HELD_BACK))
     if not len(training):
         return start
-    random, (scale, _) = np.random.default_rng(seed), grid.expanded(start.shape[1])
+    random = np.random.default_rng(seed)
+    (scale, _) = grid.expanded(start.shape[1])
     floor = np.floor(positions).clip(grid.low, grid.high - 1)
     share = (positions - floor).clip(0, 1)  # of the step up
     count = min(_ROWS, len(training))
     per_curvature = reciprocal(np.square(problem.rows).mean(1)[..., None] * count * scale)
-    velocity, energy = np.zeros_like(share), np.zeros_like(share)
+    velocity = np.zeros_like(share)
+    energy = np.zeros_like(share)
     for step, pull in enumerate(np.geomspace(*_PULL, _STEPS, dtype=np.float32), 1):
         check_deadline()
         chosen = random.choice(training, count, replace=False)

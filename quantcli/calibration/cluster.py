@@ -27,7 +27,8 @@ from quantcli.runtimes.blas import serial_blas
 from quantcli.runtimes.ort import OnnxRuntime
 
 # A task's size depends on the data alone, so the sums do not depend on the cluster.
-_TASK_BATCHES, _TASK_BYTES = 8, 16e6
+_TASK_BATCHES = 8
+_TASK_BYTES = 16e6
 _opening = threading.Lock()
 
 

@@ -92,7 +92,8 @@ def _one_by_one(
     config: RunSettings,
     samples: Samples | None,
 ) -> Generator[int, None, None]:
-    observed, sampled = set(names), set(samples.names if samples else ())
+    observed = set(names)
+    sampled = set(samples.names if samples else ())
     tap = open_tap(model, observed | sampled, runtime, config.memory_limit)
 
     def take(name: str, array: Array) -> None:
@@ -117,7 +118,8 @@ def _in_lanes(
     runtime: OnnxRuntime,
     samples: Samples | None,
 ) -> Generator[int, None, None]:
-    observed, sampled = set(names), set(samples.names if samples else ())
+    observed = set(names)
+    sampled = set(samples.names if samples else ())
     # Where the lanes alone fill the cores, the runtime's own threads would only wait on each other.
     runtime = replace(runtime, threads=1) if available_cores() <= _LANES else runtime
     tap = even_tap(model, observed | sampled, runtime)

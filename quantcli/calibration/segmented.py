@@ -16,10 +16,12 @@ from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.runtimes.ort.options import any_shape, frugal, share_arena, sizes_first
 
 # Each segment is a session with its own threads, so a larger graph gets longer segments.
-SEGMENTS, _FEWEST_TENSORS = 16, 8
+SEGMENTS = 16
+_FEWEST_TENSORS = 8
 # The share of the limit that a segment's exposed tensors may fill. The rest is for the nodes'
 # working space, the tensors that cross a cut, and batches up to _GROWTH times a measured one.
-_EXPOSED_SHARE, _GROWTH = 0.5, 1.2
+_EXPOSED_SHARE = 0.5
+_GROWTH = 1.2
 _VALUE_BYTES = 4
 
 
@@ -29,7 +31,8 @@ class SegmentedTap:
     def __init__(
         self, segments: Sequence[Segment], names: Collection[str], runtime: OnnxRuntime
     ) -> None:
-        self._segments, self._names = segments, frozenset(names)
+        self._segments = segments
+        self._names = frozenset(names)
         self._runtime = runtime
         self._taps: dict[Segment, Tap | None] = {}
         self._opening = threading.Lock()
@@ -74,7 +77,9 @@ class LimitedTap:
     def __init__(
         self, model: ir.Model, names: Collection[str], runtime: OnnxRuntime, limit: float
     ) -> None:
-        self._model, self._names, self._runtime = model, frozenset(names), runtime
+        self._model = model
+        self._names = frozenset(names)
+        self._runtime = runtime
         self._most = limit * _EXPOSED_SHARE
         self._measured: list[list[tuple[int, ...]]] = []  # the input shapes of some batches
         self._bytes = np.zeros(len(model.graph))  # the most that each node exposed in them
@@ -103,7 +108,9 @@ class LimitedTap:
     def _measure(self, feed: Mapping[str, Any]) -> list[float]:
         """The bytes that each node exposes. Shapes are often known only once a batch runs."""
         model = self._model.clone()
-        editor, nodes, sizes = Editor(model), list(model.graph), {}
+        editor = Editor(model)
+        nodes = list(model.graph)
+        sizes = {}
         for value in (value for node in nodes for value in node.outputs):
             if value.name in self._names and isinstance(value.type, ir.TensorType | None):
                 size = editor.make("Size", [value], "size")

@@ -11,8 +11,10 @@ from typing import Any
 from quantcli import __version__
 from quantcli.errors import InputError, first_line
 
-_POLL_SECONDS, _QUIET_SECONDS = 1.0, 5.0
-_FIRST_WORKER_SECONDS, _NEXT_WORKER_SECONDS = 300.0, 120.0
+_POLL_SECONDS = 1.0
+_QUIET_SECONDS = 5.0
+_FIRST_WORKER_SECONDS = 300.0
+_NEXT_WORKER_SECONDS = 120.0
 _RESUME = "`calibrate --resume` continues from the last checkpoint."
 # Asking for this name imports all that a task needs, and the asking needs only Python itself.
 _VERSION_ON_WORKER = "quantcli.calibration.cluster:__version__"
@@ -22,7 +24,8 @@ class Workers:
     """The workers of a cluster, who come and go."""
 
     def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+        self._client = client
+        self._address = address
         self._checked: set[str] = set()
 
     def submit(self, *call: Any) -> Any:
@@ -53,14 +56,16 @@ class Workers:
             with suppress(TimeoutError):
                 task.exception(_POLL_SECONDS)
             if not task.done():
-                cause, then = "no worker is left", f" {_RESUME}"
+                cause = "no worker is left"
+                then = f" {_RESUME}"
                 yield from self._while_none(cause, _NEXT_WORKER_SECONDS, then)
 
     def _while_none(self, cause: str, patience: float, then: str = "") -> Iterator[None]:
         where = f"--scheduler {self._address}"
         # One that joins without quantcli stops at its first task, too soon to be checked.
         mend = f"Run `dask worker {self._address}` where quantcli {__version__} is installed."
-        start, said = time.monotonic(), False
+        start = time.monotonic()
+        said = False
         while not self.threads():
             yield
             waited = time.monotonic() - start
@@ -124,7 +129,8 @@ def connected(address: str) -> Iterator[Workers]:
 def _close(client: Any) -> None:
     """A client that is still trying to reconnect would log a traceback."""
     logger = logging.getLogger("distributed.client")
-    disabled, logger.disabled = logger.disabled, True
+    disabled = logger.disabled
+    logger.disabled = True
     try:
         client.close()
     finally:

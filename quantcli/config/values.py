@@ -32,7 +32,8 @@ def convert_fields(settings: Any, prefix: str) -> None:
 
 def convert(value: Any, kind: Any, name: str, label: str) -> Any:
     """`value` as a `kind`, for the setting `name`. Messages call the setting `label`."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     if type(None) in arguments:
         return None if value is None else convert(value, arguments[0], name, label)
     if origin is Annotated:

@@ -48,9 +48,11 @@ class BlockWriter:
         write(layer, choice, self._packed[rounded])
 
     def _pack(self, name: str, choice: Choice, rounded: Rounded) -> _Packed:
-        editor, bits = self._editor, choice.format.bits
+        editor = self._editor
+        bits = choice.format.bits
         grid = rounded.grid
-        scale, zero = grid.scale[0].T, grid.zero[0].T
+        scale = grid.scale[0].T
+        zero = grid.zero[0].T
         shape = (*scale.shape, choice.block * bits // 8)
         missing = -rounded.rows.shape.numpy()[1] % choice.block
         if bits == 8 and not missing and isinstance(rounded.rows, FileTensor):
@@ -70,8 +72,10 @@ class BlockWriter:
         )
 
     def _write_product(self, layer: Layer, choice: Choice, packed: _Packed) -> None:
-        editor, node = self._editor, layer.node
-        data, scales = packed.data, packed.scales
+        editor = self._editor
+        node = layer.node
+        data = packed.data
+        scales = packed.scales
         if scales.dtype != _FLOAT:
             scales = editor.before(node, "Cast", [scales], f"{name_of(scales)}_fp32", to=_FLOAT)
             # A session without optimizations leaves the Cast, and the kernel then gives zeros
@@ -81,10 +85,8 @@ class BlockWriter:
         if zeros is None and choice.format.bits == 4:
             # Given no zero points, Arm's kernel takes one scale for a whole row of the input, and
             # an outlier then costs 6 dB. These are made as the model loads, and take no space.
-            step, blocks = (
-                editor.steps(node, f"{name_of(data)}_zeros"),
-                -(-layer.fan_in // choice.block),
-            )
+            step = editor.steps(node, f"{name_of(data)}_zeros")
+            blocks = -(-layer.fan_in // choice.block)
             middle = ir.tensor(np.array([0x88], np.uint8))
             zeros = step(
                 "ConstantOfShape", np.array([layer.outputs, -(-blocks // 2)]), value=middle
@@ -102,8 +104,11 @@ class BlockWriter:
         replace_product(editor, node, [product])
 
     def _write_table(self, layer: Layer, choice: Choice, packed: _Packed) -> None:
-        editor, node, name = self._editor, layer.node, name_of(layer.weight)
-        blocks, chain = -(-layer.fan_in // choice.block), []
+        editor = self._editor
+        node = layer.node
+        name = name_of(layer.weight)
+        blocks = -(-layer.fan_in // choice.block)
+        chain = []
 
         def step(op: str, *inputs: ir.Value | Array | None, **attributes: object) -> ir.Value:
             values = [
@@ -123,7 +128,8 @@ class BlockWriter:
             flat = step("Reshape", rows, np.array([-1, width]))
             return step("Slice", flat, np.array([0]), np.array([count]), np.array([1]))
 
-        ids, bits = node.inputs[1], choice.format.bits
+        ids = node.inputs[1]
+        bits = choice.format.bits
         rows = step("Gather", packed.data, ids)
         rows = nibbles(rows) if bits == 4 else step("Cast", rows, to=_FLOAT)
         rows = step("Reshape", rows, np.array([-1, blocks, choice.block]))

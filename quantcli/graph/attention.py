@@ -7,7 +7,12 @@ import onnx_ir as ir
 from quantcli.graph.operators import op_name
 
 _GROUPED = "com.microsoft.GroupQueryAttention"
-_QUERY, _VALUE, _PAST_KEY, _PAST_VALUE, _LAST_POSITION, _TOTAL_LENGTH = 0, 2, 3, 4, 5, 6
+_QUERY = 0
+_VALUE = 2
+_PAST_KEY = 3
+_PAST_VALUE = 4
+_LAST_POSITION = 5
+_TOTAL_LENGTH = 6
 LENGTH_AXIS = 2  # of a cache: [batch, heads, length, head size]
 _HEAD_AXIS = 3
 _MOST_STEPS = 32  # from attention back to its projection

@@ -60,11 +60,14 @@ def branching_node(model: ir.Model) -> ir.Node | None:
 def take_branch(joined: ir.Model, original: ir.Model, cached: bool) -> ir.Model:
     """One branch as a model of its own, with the inputs and outputs of `original`."""
     model = joined.clone()
-    graph, editor = model.graph, Editor(model)
+    graph = model.graph
+    editor = Editor(model)
     switch = branching_node(model)
     assert switch
     branch = switch.attributes["then_branch" if cached else "else_branch"].as_graph()
-    nodes, results, constants = list(branch), list(branch.outputs), dict(branch.initializers)
+    nodes = list(branch)
+    results = list(branch.outputs)
+    constants = dict(branch.initializers)
     branch.outputs.clear()
     branch.initializers.clear()
     branch.remove(nodes)
@@ -81,10 +84,8 @@ def take_branch(joined: ir.Model, original: ir.Model, cached: bool) -> ir.Model:
         (graph.outputs, original.graph.outputs),
         (graph.inputs, original.graph.inputs),
     ):
-        by_name, wanted_ports = (
-            {v.name: v for v in ports},
-            [v for v in wanted if v.const_value is None],
-        )
+        by_name = {v.name: v for v in ports}
+        wanted_ports = [v for v in wanted if v.const_value is None]
         ports[:] = [by_name[value.name] for value in wanted_ports]
         for value, model_port in zip(ports, wanted_ports, strict=True):
             value.shape = model_port.shape

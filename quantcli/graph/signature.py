@@ -216,7 +216,8 @@ class Signature:
     def padding(self, batch: Batch) -> Padding:
         found = []
         for name, mask in (_named_masks(batch) if self._masks is None else self._masks).items():
-            values, ids = batch.get(name), batch.get(mask.ids)
+            values = batch.get(name)
+            ids = batch.get(mask.ids)
             if isinstance(values, np.ndarray) and values.ndim == 2:
                 real = values == mask.token
                 if real.any() and not real.all() and (real | (values == 1 - mask.token)).all():

@@ -94,7 +94,8 @@ def at_precision(
     if format is FP16 and layer.absmax > _HALF_MAX:
         return left_alone("its weight is too large for float16")
     if layer.kind == "table" and format.ranges:
-        format, reason = INT8_WEIGHTS, "an embedding table, stored in 8 bits"
+        format = INT8_WEIGHTS
+        reason = "an embedding table, stored in 8 bits"
     elif layer.kind == "lstm" and format.ranges and INT8_DYNAMIC.name in target.formats:
         format = INT8_DYNAMIC
     elif not has_kernel(layer, format) or (

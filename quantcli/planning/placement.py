@@ -18,7 +18,8 @@ from quantcli.graph.flow import activations, integer_results
 from quantcli.graph.operators import Trait, has, operator_of
 from quantcli.planning.costs import Costs
 
-_INTEGER, _FLOAT = "integer", "float"
+_INTEGER = "integer"
+_FLOAT = "float"
 _TOTAL_CAPACITY = 1 << 28  # the solver counts in int32
 
 Penalties: TypeAlias = Mapping[frozenset[ir.Node], float]  # paid if any of the nodes is on integers

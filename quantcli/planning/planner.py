@@ -60,7 +60,9 @@ class Planner:
     ) -> None:
         self._lossy = lossy or config.placement == "all"
         statistics = _with_stand_ins(model, statistics)
-        self.model, self.statistics, self._config = model, statistics, config
+        self.model = model
+        self.statistics = statistics
+        self._config = config
         self.target = target_of(config)
         self.layers = find_layers(model)
         self.scales = Scales(model, self.layers, statistics, config, self.target)
@@ -71,7 +73,8 @@ class Planner:
         self.sharers: defaultdict[ir.Value, list[Layer]] = defaultdict(list)
         for layer in self.layers:
             self.sharers[layer.weight].append(layer)
-        exact, joints = exact_nodes(model), connectors(self.layers)
+        exact = exact_nodes(model)
+        joints = connectors(self.layers)
         self._choices = {
             layer.key: self._choose(layer, layer.node in exact) for layer in self.layers
         }
@@ -100,7 +103,8 @@ class Planner:
                 )
         self._match_sharers(choices)
         nodes |= {x.node for x in self.layers if choices[x.key].format is UINT16}
-        wiring, patterns = Wiring(), QdqPatterns()
+        wiring = Wiring()
+        patterns = QdqPatterns()
         if self.weighs_costs:  # `--placement all` keeps to plain QDQ
             patterns = choose_patterns(self.layers, choices, nodes, self.costs)
         if nodes:

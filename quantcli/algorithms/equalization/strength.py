@@ -107,7 +107,8 @@ class _Reader:
     """Rounding noise (step^2 / 12) over signal power. The 12 is left out, as only ratios matter."""
 
     def __init__(self, layer: Layer, channels: Channels, noise: Noise) -> None:
-        self._channels, self._noise = channels, noise
+        self._channels = channels
+        self._noise = noise
         _, matrix = layer.thinned(_OUTPUTS)
         width = layer.input_channels // layer.groups
         weights = np.abs(matrix).reshape(layer.groups, -1, width, matrix.shape[2])
