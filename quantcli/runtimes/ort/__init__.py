@@ -16,6 +16,7 @@ from quantcli.errors import InputError, ScratchError, UnknownOperatorError
 from quantcli.graph.segments import is_large
 from quantcli.graph.storage import scratch, scratch_folder
 from quantcli.report_types import RuntimeInfo
+from quantcli.runtimes.heap import release_freed_memory
 from quantcli.runtimes.ort.blockwise import BlockwiseSession
 from quantcli.runtimes.ort.custom_ops import current_libraries, register
 from quantcli.runtimes.ort.half import without_bfloat16
@@ -33,6 +34,9 @@ from quantcli.runtimes.ort.session import OrtSession
 
 _PRODUCT = """<ir_version: 8, opset_import: ["": 17]>
 product (uint8[n, k] x, int8[k, m] w) => (int32[n, m] y) { y = MatMulInteger(x, w) }"""
+
+# A session that has saved its graph keeps its weights twice: as they were read, and packed.
+_WORTH_REOPENING_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,12 @@ class OnnxRuntime:
                 # The runtime's words for a full disk vary. If the model is at fault, this raises.
                 self.open_whole(model)
                 raise ScratchError.at(scratch().path, "no room for the optimized model") from error
-            return OrtKernels(session, graph, model)
+            saved_bytes = sum(file.stat().st_size for file in folder.iterdir())
+        if saved_bytes > _WORTH_REOPENING_BYTES:
+            del session
+            session = self.open_whole(model)
+            release_freed_memory()
+        return OrtKernels(session, graph, model)
 
     def without_saturation(self) -> "OnnxRuntime":
         """One whose sums of full-range int8 products are right: itself, unless they overflow."""
