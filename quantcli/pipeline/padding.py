@@ -7,6 +7,7 @@ import onnx_ir as ir
 from quantcli.arrays import Batch
 from quantcli.config.quantization import QuantizationSettings
 from quantcli.data.companions import Companions
+from quantcli.data.conform import listed
 from quantcli.emission.packing import Packing, skip_padding
 from quantcli.emission.packing.positions import End
 from quantcli.graph.load import Source
@@ -38,6 +39,15 @@ def padding_warnings(model: ir.Model, source: Source, config: QuantizationSettin
     if config.drop_padding and not packing.done:
         return [f"--drop-padding left {source.path.name} as it was: {packing.reason}."]
     return []
+
+
+def padding_notes(model: ir.Model) -> list[str]:
+    """Only where the user could see it: in an output's rows for padding."""
+    packing: Packing = model.meta.get(_PACKING, Packing())
+    if not (packing.done and packing.padded_outputs):
+        return []
+    outputs = listed(map(repr, packing.padded_outputs))
+    return [f"Padding is skipped, so its rows of {outputs} hold values with no meaning."]
 
 
 def padding_advice(model: ir.Model, source: Source, batches: Sequence[Batch]) -> list[str]:

@@ -14,7 +14,7 @@ from quantcli.graph.prepare.defaults import frozen_inputs
 from quantcli.pipeline.fitting import Fitted, QuantizedGraph
 from quantcli.pipeline.gathering import add_graph, gathered_data
 from quantcli.pipeline.joint_check import gathered_checks
-from quantcli.pipeline.padding import padding_advice, padding_warnings
+from quantcli.pipeline.padding import padding_advice, padding_notes, padding_warnings
 from quantcli.pipeline.subjects.subject import Subject, info_of
 from quantcli.planning.choices import unmatched_patterns
 from quantcli.report import frontier
@@ -44,6 +44,7 @@ def quantize_report(
     report["model"] = info_of(subjects)
     report["data"] = gathered_data(subjects, list(map(_describe_data, results)))
     report["data"]["notes"] += _resuming_notes(graphs, config)
+    report["data"]["notes"] += [note for graph in graphs for note in padding_notes(graph.model)]
     for result in results:
         if not result.fitted.data.is_builtin:
             report["warnings"] += _data_warnings(result, is_alone=len(results) == 1)

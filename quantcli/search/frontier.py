@@ -13,6 +13,8 @@ from quantcli.search.verify import Point, Verifier
 
 _PREDICTED_POINTS = 3  # each with half the loss of the last: further off, scores are guesses
 _LEAST_FLAG = 2  # --min-score refuses a figure that could be meant as a fraction
+_NEAR_PERFECT = 99.9
+_FINE_DECIMALS = 4
 
 
 def frontier(
@@ -80,4 +82,7 @@ def _beats(point: FrontierPoint, other: FrontierPoint) -> bool:
 
 def _flag(score: float) -> str:
     """The gate that this score just meets, with the room that the search leaves."""
-    return f"--min-score {max(math.floor(100 * with_margin(score)) / 100, _LEAST_FLAG):g}"
+    least = with_margin(score)
+    # Near 100, hundredths would give models of very different errors the same flag.
+    steps = 10 ** (_FINE_DECIMALS if least > _NEAR_PERFECT else 2)
+    return f"--min-score {max(math.floor(steps * least) / steps, _LEAST_FLAG):g}"

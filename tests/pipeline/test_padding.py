@@ -50,6 +50,7 @@ def test_the_flag_drops_padding_in_any_mode(settings):
     assert is_packed(result)
     assert result.report["quality"]["sqnr"] > 12
     assert not padding_advice(result)
+    assert any("Padding is skipped" in note for note in result.report["data"]["notes"])
 
 
 def test_a_pooling_module_shows_that_no_padded_row_is_read():

@@ -147,6 +147,11 @@ def test_the_frontier_halves_the_loss_three_times_past_the_bargains():
     assert points[2]["score"] == pytest.approx(100 - 0.2 * (7 / 8) ** 6)
 
 
+def test_points_near_100_have_flags_of_their_own():
+    flags = [point["flag"] for point in frontier_of(steep(0.02))]
+    assert len(set(flags)) == len(flags) >= 5
+
+
 def test_a_point_that_a_cheaper_one_beats_is_left_out_of_the_frontier():
     points = frontier_of(steep(0.5), truth=lambda loss: 0.5 if loss == 0.5 else 0.7)
     assert [p["raised"] for p in points if p["measured"]] == [0]
