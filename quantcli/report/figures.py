@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from quantcli.config.targets import TARGETS
@@ -234,5 +234,16 @@ def _data(data: DataInfo, left_out: dict[str, int]) -> Iterator[Figure]:
         facts.append(f"{text.counted(len(data['skipped']), 'bad sample')} skipped")
     for reason, count in left_out.items():
         facts.append(f"not counted: {count:,} of the samples {reason}")
+    if data["random"]:
+        facts += _chosen_shapes(data["shapes"])
     noun = "random batch" if data["random"] else "batch"
     yield Figure("Data", text.counted(calibration or evaluation, noun), facts)
+
+
+def _chosen_shapes(shapes: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """Times depend on sizes that the user may not have given. One input stands for its like."""
+    first_with_shape: dict[str, str] = {}
+    for name, seen in shapes.items():
+        if len(seen) == 1:
+            first_with_shape.setdefault(next(iter(seen)), name)
+    return [f"{name} is {shape}" for shape, name in first_with_shape.items()]

@@ -5,6 +5,7 @@ import pytest
 from quantcli.config import Config
 from quantcli.errors import InputError
 from quantcli.pipeline.bench import bench
+from quantcli.report import terminal_view
 from tests.evaluation.networks import BATCHES, GRAPH, classifier, quantized
 
 
@@ -26,6 +27,7 @@ def test_without_data_the_input_is_random(tmp_path):
     report = bench(classifier(tmp_path / "float.onnx"), config=config, runs=2, warmup=0)
     assert report["data"]["random"]
     assert report["data"]["shapes"] == {"x": {"3x3x8x8": 2}}
+    assert "x is 3x3x8x8" in terminal_view.render(report)
 
 
 def test_odd_node_names_do_not_break_the_profile(tmp_path):
