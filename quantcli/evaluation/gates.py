@@ -9,6 +9,7 @@ from quantcli.graph.signature import returns_cache
 from quantcli.report_types import Gate, Quality, Size, Speed, TaskInfo, TaskPart, Verdict
 
 _NO_DATA = "Give --data or --eval-data, so that the models can be run."
+_NEEDING_NO_DATA = ("min-speedup", "max-size")
 _BY_METRIC = "Use --metric with --min-metric."
 _BY_SCORE = "Use --min-score, or --metric with --min-metric."
 
@@ -23,6 +24,7 @@ class Measured:
     unjudged: Sequence[str] = ()  # outputs that not even the task could judge
     prompt_speed: Speed | None = None  # of generation, where `speed` is that of a step
     by_task_alone: Sequence[str] = ()  # outputs that have a score, and no SQNR
+    never_ran: Sequence[str] = ()  # graphs of a folder that the data did not reach
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,9 @@ def check_gates(config: GateSettings, measured: Measured) -> list[Gate]:
         if reading.name == "min-score" and gate["passed"] and (part := _broken_part(measured)):
             gate["passed"] = False
             gate["detail"] = f"a part of the output {part['output']!r} is broken"
+        if measured.never_ran and reading.name not in _NEEDING_NO_DATA:
+            gate["passed"] = False
+            gate["detail"] = f"the data holds no run of {measured.never_ran[0]}"
         gates.append(gate)
     return gates
 

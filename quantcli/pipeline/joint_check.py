@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from quantcli.data.conform import listed
 from quantcli.evaluation.check import Check
 from quantcli.evaluation.gates import Measured
 from quantcli.evaluation.measure import Evaluation
@@ -14,19 +15,37 @@ _WORST_FIRST = ("broken", "degraded", "unverified", "good")
 
 
 def gathered_checks(subjects: Sequence[Subject], checks: Sequence[Check]) -> Check:
-    """The verdict is that of the worst subject, and the speed that of one run of each."""
+    """The verdict is that of the worst subject, and the speed that of one run of each.
+
+    A subject that the data never reached adds no score and no time, and rules out `good`.
+    """
     if len(checks) == 1:
         return checks[0]
     names = names_of(subjects)
     measured = {name: check.evaluation.measured for name, check in zip(names, checks, strict=True)}
-    worst = min(names, key=lambda name: _rank(measured[name]))
+    with_data = [
+        name for name, check in zip(names, checks, strict=True) if check.evaluation.batches
+    ]
+    judged = with_data or names
+    never_ran = [name for name in names if name not in judged]
+    worst = min(judged, key=lambda name: _rank(measured[name]))
+    verdict = measured[worst].verdict
     task = measured[worst].task
     assert task
     task = task.copy()
-    task["caveats"] = [
-        *task["caveats"],
-        f"the graphs were not judged together, but each on its own feeds; this is {worst}'s score",
-    ]
+    task["caveats"] = list(task["caveats"])
+    if with_data:
+        task["caveats"].append(
+            "the graphs were not judged together, but each on its own feeds; "
+            f"this is {worst}'s score"
+        )
+    if never_ran:
+        verdict = min(verdict, "unverified", key=_WORST_FIRST.index)
+        task["caveats"].insert(
+            0,
+            f"the recording holds no run of {listed(never_ran)}, which you can record too or take "
+            "out of the folder",
+        )
     task["parts"] = [
         {**part, "output": f"{name}:{part['output']}"}
         for name in sorted(names, key=lambda name: name != worst)
@@ -35,12 +54,14 @@ def gathered_checks(subjects: Sequence[Subject], checks: Sequence[Check]) -> Che
     ]
     together = replace(
         measured[worst],
+        verdict=verdict,
         task=task,
         quality=_worst_quality(measured),
-        speed=_one_run_of_each([own.speed for own in measured.values()]),
+        speed=_one_run_of_each([measured[name].speed for name in judged]),
         prompt_speed=None,
         size=_total_size([own.size for own in measured.values() if own.size]),
         unjudged=[f"{name}:{output}" for name in names for output in measured[name].unjudged],
+        never_ran=never_ran,
     )
     evaluation = Evaluation(
         together,
@@ -79,7 +100,7 @@ def _worst_quality(measured: Mapping[str, Measured]) -> Quality | None:
             f"{name}:{k}": why for name, x in parts.items() for k, why in x["not_compared"].items()
         },
     )
-    for name in measured.keys() - parts.keys():  # so that no gate passes for want of it
+    for name in measured.keys() - parts.keys():
         quality["not_compared"][name] = "the graph was given no data"
     if metrics := [x["metric"] for x in parts.values() if "metric" in x]:
         quality["metric"] = min(metrics)

@@ -93,14 +93,33 @@ def test_with_a_recording_each_graph_is_judged_on_its_own_feeds():
     precisions = {layer["graph"]: layer["precision"] for layer in report["layers"]}
     assert list(precisions.values()) == ["int8", "int8", "int8-block"]
     assert report["verdict"] == "unverified"  # nothing ran the third
-    assert "not judged together" in " ".join(report["task"]["caveats"])
+    assert "no run of unused/model.onnx" in report["task"]["caveats"][0]
+    assert "not judged together" in report["task"]["caveats"][-1]
+    assert report["task"]["score"] > 90
     assert report["quality"]["outputs"].keys() == {"first/model.onnx:h", "second/model.onnx:y"}
+
+    gated = quantcli.compare("m", "out", "feeds", Config(min_score=50, max_size=1))
+    assert [gate["passed"] for gate in gated["gates"]] == [False, True]
 
     ruined = build(GRAPHS["second/model.onnx"].replace("Add(p, t)", "Sub(t, p)"), w=(64, 64))
     onnx.save(ruined, "out/second/model.onnx")
     compared = quantcli.compare("m", "out", "feeds")
     assert compared["verdict"] == "broken"
     assert compared["layer_errors"][0]["graph"] == "second/model.onnx"
+
+
+def test_a_graph_that_never_ran_takes_no_part_in_the_speed(monkeypatch):
+    separate_graphs()
+    subprocess.run(["quantcli", "record", "-o", "feeds", sys.executable, "-c", PROGRAM], check=True)
+    quantcli.quantize("m", None, "out", Config(mode="weights"))
+    times = iter([(2, 1), (4, 1), (100, 200)])
+
+    def scripted(*_):
+        before, after = next(times)
+        return {"speedup": before / after, "reference_ms": before, "ms": after, "runs": 9}
+
+    monkeypatch.setattr("quantcli.pipeline.speed.measure_speed", scripted)
+    assert quantcli.compare("m", "out", "feeds")["speed"]["speedup"] == 3
 
 
 @pytest.mark.parametrize("layout", ["merged", "split"])
