@@ -1,9 +1,12 @@
+import weakref
+
 import numpy as np
 import pytest
 
 from quantcli.config import Config
 from quantcli.pipeline.subjects import open_subjects
 from quantcli.pipeline.subjects.generation import speculation
+from quantcli.pipeline.subjects.generation.decoder import Decoder
 from quantcli.pipeline.subjects.generation.speculation import speculated
 from tests.pipeline.subjects.builders import HEAD, PROMPTS, answer, export, prompts
 
@@ -55,3 +58,23 @@ def test_a_wrong_draft_changes_no_token(tmp_path, monkeypatch, noise, tokens_for
 
 def test_a_head_that_scores_the_last_token_alone_goes_step_by_step(tmp_path):
     assert drafted(tmp_path, HEAD, pruned=True)[0] == WANTED
+
+
+def test_a_draft_does_not_keep_a_cache_for_each_of_its_tokens(tmp_path, monkeypatch):
+    made = []
+    alive = []
+    advance = Decoder.advance
+
+    def watched(decoder, prefix, token):
+        alive.append(sum(earlier() is not None for earlier in made))
+        advanced = advance(decoder, prefix, token)
+        made.append(weakref.ref(advanced))
+        return advanced
+
+    (subject,) = open_subjects(export(tmp_path / "model", "alone"), Config())
+    driver = subject.driver(subject.open_float)
+    starts = [driver.begin(request) for request in subject.read_to_calibrate(prompts(tmp_path))]
+    monkeypatch.setattr(Decoder, "advance", watched)
+    longest = max(len(list(speculated(driver, driver, start))) for start in starts)
+    assert longest > 4
+    assert max(alive) == 1

@@ -19,24 +19,26 @@ def speculated(slow: Driver, quick: Driver, start: Prefix) -> Iterator[tuple[Arr
     tokens = start.tokens
     prefix = start
     while True:
-        draft = [prefix for prefix, _ in quick.generate(prefix)]
-        drafted = draft[-1].tokens
+        # Each prefix has a whole cache of its own, so only the tokens are kept.
+        draft = [token for _, token in quick.generate(prefix)]
+        drafted = (*tokens, *draft[:-1])
         logits = slow.decoder.last_logits(start.context, drafted, count=len(draft))
         if len(logits) < len(draft):  # its head scores the last token alone
             break
-        before = len(tokens)
-        for row, prefix in zip(logits, draft, strict=True):
-            written = len(prefix.written)
-            token = slow.decoding.choose(row, prefix.tokens, written)
+        for row, guess in zip(logits, draft, strict=True):
+            written = len(tokens) - start.prompt_length
+            token = slow.decoding.choose(row, tokens, written)
             yield row, token
-            tokens = (*prefix.tokens, token)
+            tokens = (*tokens, token)
             if slow.decoding.ends(token, len(tokens), written + 1):
                 return
-            if tokens != drafted[: len(tokens)]:
+            if token != guess:
                 break
-        if len(tokens) - before <= len(drafted) / _TOKENS_FOR_A_STEP:
+        gained = tokens[len(prefix.tokens) :]
+        if len(gained) <= len(drafted) / _TOKENS_FOR_A_STEP:
             break
-        prefix = quick.decoder.advance(prefix, token)
+        for token in gained:
+            prefix = quick.decoder.advance(prefix, token)
     yield from _step_by_step(slow, start, tokens)
 
 
