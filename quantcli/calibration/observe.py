@@ -21,6 +21,7 @@ from quantcli.config.run import RunSettings
 from quantcli.data.split import Numbered
 from quantcli.graph.draws import with_fixed_draws
 from quantcli.graph.layers import find_layers
+from quantcli.graph.segments import is_large
 from quantcli.graph.signature import Padding, Signature
 from quantcli.runtimes.cores import available_cores
 from quantcli.runtimes.ort import OnnxRuntime
@@ -78,7 +79,8 @@ def feed_observer(
         from quantcli.calibration.cluster import on_cluster
 
         return on_cluster(observer, model, names, batches, runtime, config)
-    if config.memory_limit or config.threads or available_cores() == 1:
+    # A lane holds every layer's sampled input until its turn, which grows with the model's depth.
+    if config.memory_limit or config.threads or available_cores() == 1 or is_large(model):
         return _one_by_one(observer, model, names, batches, runtime, config, samples)
     return _in_lanes(observer, model, names, batches, runtime, samples)
 

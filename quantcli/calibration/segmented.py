@@ -13,7 +13,7 @@ from quantcli.calibration.tap import Callback, Tap, pass_on
 from quantcli.graph.edit import Editor, name_of
 from quantcli.graph.segments import Segment, leading_to, split
 from quantcli.runtimes.ort import OnnxRuntime
-from quantcli.runtimes.ort.options import any_shape, frugal, share_arena, sizes_first
+from quantcli.runtimes.ort.options import any_shape, frugal, sizes_first
 
 # Each segment is a session with its own threads, so a larger graph gets longer segments.
 SEGMENTS = 16
@@ -64,7 +64,7 @@ def even_tap(model: ir.Model, names: Collection[str], runtime: OnnxRuntime) -> S
     model = leading_to(model, names)
     counts = [len(_made_by(node, names)) for node in model.graph]
     segments = split(model, counts, max(_FEWEST_TENSORS, sum(counts) / SEGMENTS))
-    return SegmentedTap(segments, names, runtime.adjusted(share_arena))
+    return SegmentedTap(segments, names, runtime.for_segments_of(model))
 
 
 def _made_by(node: ir.Node, names: Collection[str]) -> list[str]:

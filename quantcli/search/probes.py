@@ -10,11 +10,10 @@ from quantcli.data.spill import SpilledBatch
 from quantcli.emission import emit
 from quantcli.graph.edit import constant, name_of
 from quantcli.graph.layers import Layer, find_layers, layers_of
-from quantcli.graph.segments import Segment, is_large, split
+from quantcli.graph.segments import Segment, split
 from quantcli.planning.plan import Plan, QdqPatterns, Wiring
 from quantcli.planning.rounding import round_layers
 from quantcli.runtimes import Session
-from quantcli.runtimes.ort.options import share_arena, without_arena
 from quantcli.search.judge import Judge, Judgement, Trial
 
 # A probe starts at its layer's segment, which about halves its work. More would only add sessions.
@@ -36,9 +35,7 @@ class Prober:
         self._recipe = trial.recipe
         self._judge = judge
         planner = trial.recipe.planner
-        # The shared arena never shrinks, and a large model's check will need the room.
-        arena = without_arena if is_large(planner.model) else share_arena
-        self._runtime = judge.runtime.adjusted(arena)
+        self._runtime = judge.runtime.for_segments_of(planner.model)
         model = judge.as_judged(planner.model)
         counts = [len(list(layers_of(node))) for node in model.graph]
         self._segments = split(model, counts, math.ceil(sum(counts) / _SEGMENTS))

@@ -6,13 +6,15 @@ import pytest
 
 import quantcli
 from quantcli.algorithms import rounding_job
-from quantcli.calibration import hessians
+from quantcli.calibration import hessians, observe, segmented
 from quantcli.calibration.samples import Samples
+from quantcli.calibration.tap import Tap
 from quantcli.graph.layers import find_layers
 from quantcli.graph.load import load_model
 from quantcli.pipeline import first_look
 from quantcli.pipeline.first_look import criteria_of
 from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.ort.options import share_arena, without_arena
 from quantcli.search import journal
 from tests.graphs import batches, build, quantized, run, saved, sqnr
 from tests.pipeline.large import BLOCK_BYTES, DEPTH, count_as_large, decoder, prompts
@@ -122,3 +124,23 @@ def test_the_forecast_rests_on_the_largest_of_the_first_batches():
     given = [*prompts(1, length=16), *prompts(1, length=6)]
     look = first_look.first_look(source, source.model, given, quantcli.Config(threads=1))
     assert look.float_run.output_bytes == 2 * 16 * 1200 * 4
+
+
+def test_a_segment_is_sampled_before_the_next_one_runs(monkeypatch):
+    monkeypatch.setattr(observe, "available_cores", lambda: 4)
+    monkeypatch.setattr(segmented, "_FEWEST_TENSORS", 2)
+    model = load_model(MODEL).model
+    samples = Samples(find_layers(model), batches=1, limit=1e9, seed=0)
+    segments_run = counting(monkeypatch, Tap, "run")
+    when_sampled = []
+    monkeypatch.setattr(Samples, "__call__", lambda *_: when_sampled.append(len(segments_run)))
+    observe.Observe("model", quantcli.Config())(model, (), [(0, "", prompts(1)[0])], samples)
+    assert len(set(when_sampled)) >= DEPTH
+
+
+def test_the_segments_of_a_large_model_keep_no_arena(monkeypatch):
+    model = load_model(MODEL).model
+    runtime = OnnxRuntime("model")
+    assert runtime.for_segments_of(model).changes == (without_arena,)
+    monkeypatch.undo()
+    assert runtime.for_segments_of(model).changes == (share_arena,)

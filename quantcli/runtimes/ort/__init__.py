@@ -27,6 +27,7 @@ from quantcli.runtimes.ort.options import (
     exact_products,
     save_optimized,
     session_options,
+    share_arena,
     unoptimized,
     without_arena,
 )
@@ -53,6 +54,10 @@ class OnnxRuntime:
 
     def adjusted(self, *changes: Adjust) -> "OnnxRuntime":
         return replace(self, changes=(*self.changes, *changes))
+
+    def for_segments_of(self, model: ir.Model) -> "OnnxRuntime":
+        """The shared arena never shrinks, and a large model's check will need the room."""
+        return self.adjusted(without_arena if is_large(model) else share_arena)
 
     def open(self, model: ir.Model | Path) -> OrtSession | BlockwiseSession:
         """A large float model runs a block at a time."""
