@@ -20,7 +20,7 @@ from quantcli.evaluation.scores import Scores
 from quantcli.evaluation.sieve import FITTED, Sieve, Sifted
 from quantcli.evaluation.tasks.evidence import Evidence
 from quantcli.evaluation.tasks.tensor import Tensor
-from quantcli.evaluation.verdict import Doubts, Ruling, judged, unmeasured
+from quantcli.evaluation.verdict import Doubts, Estimate, Ruling, judged, unmeasured
 from quantcli.evaluation.views import ShownSample
 from quantcli.evaluation.worst import WorstSamples
 from quantcli.graph.load import Source
@@ -57,6 +57,7 @@ class EvalSet:
     doubts: Sequence[str] = ()  # why a good score on it would not show a good model
     first: Sequence[Batch] = ()  # to try a runtime on
     fitted: Collection[str] = ()  # digests of the samples, or batches, that shaped the model
+    from_search: Estimate | None = None  # the score on those
 
 
 @dataclass
@@ -117,7 +118,8 @@ def evaluate(
         doubts += [] if SAME_DATA in doubts else [SAME_DATA]
     comparison.scores = share.scores
     quality = comparison.quality()
-    ruling = judged(share.scores, Doubts(doubts, quality["not_compared"], +sieve.left_out))
+    all_doubts = Doubts(doubts, quality["not_compared"], +sieve.left_out, eval_set.from_search)
+    ruling = judged(share.scores, all_doubts)
     measured = _measured(ruling, quality)
     if eval_set.random:
         verdict, task = unmeasured(criteria.task, "the inputs were random")

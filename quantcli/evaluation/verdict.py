@@ -14,12 +14,21 @@ _WORST_FIRST: list[Verdict] = ["broken", "degraded", "unverified", "good"]
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """The task's score, from samples that shaped the model and so tend to flatter it."""
+
+    score: float
+    samples: int
+
+
+@dataclass(frozen=True)
 class Doubts:
     """What the scores rest on, or lack."""
 
     about_data: Sequence[str] = ()  # they keep a model from good, but not from a worse verdict
     not_compared: Mapping[str, str] = field(default_factory=dict)  # outputs, and why
     left_out: Mapping[str, int] = field(default_factory=dict)  # samples, by the reason
+    from_search: Estimate | None = None  # it too can only keep a model from good
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,10 @@ def judged(scores: Scores, doubts: Doubts) -> Ruling:
     scorers, parts = zip(*scores.parts(), strict=True)
     too_few = scores.samples < task.least_samples
     verdicts = [_verdict(part, too_few=too_few, doubted=bool(doubts.about_data)) for part in parts]
+    objection = _objection(parts[0], scores.samples, doubts.from_search)
+    if objection and verdicts[0] == "good":
+        verdicts[0] = "unverified"
+        info["caveats"].append(objection)
     worst = min(range(len(parts)), key=lambda k: _WORST_FIRST.index(verdicts[k]))
     claimed = {claim.output for part in parts for claim in part.claims}
     scored = {claim.output for part in parts if part.rate for claim in part.claims}
@@ -101,6 +114,20 @@ def _verdict(part: PartScore, *, too_few: bool, doubted: bool) -> Verdict:
     if (too_few and verdict != "broken") or (doubted and verdict == "good"):
         return "unverified"
     return verdict
+
+
+def _objection(part: PartScore, samples: int, estimate: Estimate | None) -> str | None:
+    """A few lucky samples must not outweigh what the search saw on many."""
+    if estimate is None or part.rate is None or part.rate.low >= part.measure.good:
+        return None
+    total = part.rate.score * samples + estimate.score * estimate.samples
+    if total / (samples + estimate.samples) >= part.measure.good:
+        return None
+    score = math.floor(10 * estimate.score) / 10  # rounded up, it might read as good
+    return (
+        f"{estimate.samples} calibration samples point to {score:g}%, "
+        f"and a good one scores {part.measure.good:g}%"
+    )
 
 
 def _entries(part: PartScore, verdict: Verdict) -> list[TaskPart]:

@@ -172,6 +172,8 @@ def _checked(
         learned=fitted.learned,
         saved_batches=fitted.saved_batches,
     )
+    if eval_set and subject.feeds_are_samples:  # or else the search scored another task
+        eval_set = replace(eval_set, from_search=fitted.graphs[0].built.outcome.estimate)
     cut_short: list[str] = []
     if eval_set and fitted.data.held_out and subject.config.time_limit:
         eval_set = within_limit(eval_set, subject.config.time_limit, started, cut_short)

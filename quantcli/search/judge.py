@@ -36,6 +36,7 @@ class Judgement:
     sound: bool  # the verdict's other parts, and the user's metric, are near enough
     noises: Sequence[float]  # each batch's part in the loss
     shortfall: float = 0  # of the user's metric, from the float model's
+    samples: int = 0
 
     def is_worse_than(self, other: "Judgement") -> bool:
         if self.loss is None or other.loss is None:
@@ -146,7 +147,7 @@ class Judge:
         loss = scores.loss()
         if loss is None and quality["sqnr"] is not None:  # these batches hold no answers
             loss = 10 ** (-quality["sqnr"] / 10)
-        return Judgement(quality, loss, score, sound, noises, shortfall)
+        return Judgement(quality, loss, score, sound, noises, shortfall, scores.samples)
 
 
 def _outlook(scores: Scores) -> tuple[float | None, bool]:

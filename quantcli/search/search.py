@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from quantcli.config.quantization import Algorithm, QuantizationSettings
 from quantcli.deadline import OutOfTime, checking_deadline, deadline
+from quantcli.evaluation.verdict import Estimate
 from quantcli.planning.timing import Timing
 from quantcli.progress import Progress
 from quantcli.report_types import FrontierPoint, Step, StepOutcome
@@ -44,6 +45,7 @@ class Outcome:
     sensitivity: Mapping[str, float] = field(default_factory=dict)  # by Layer.key, in dB
     shares: Mapping[str, float] = field(default_factory=dict)  # of the loss, by Layer.key
     frontier: list[FrontierPoint] = field(default_factory=list)
+    estimate: Estimate | None = None  # of the recipe's score, for the verdict to weigh
     lacked_samples: bool = False  # so the steps that learn from them were skipped
     out_of_reach: bool = False  # no mixed precision meets the goal
     out_of_time: bool = False
@@ -91,7 +93,7 @@ class Search:
 
     def _search(self, recipe: Recipe) -> None:
         self._countdown.begin("nearest rounding")
-        trial = self._judge.trial(recipe, self._progress, "Rounding")
+        trial = self._keep(self._judge.trial(recipe, self._progress, "Rounding"))
         self._record("nearest rounding", "kept", "the starting point", trial.judgement)
         if self._fits and any(is_tunable(recipe, layer) for layer in recipe.planner.layers):
             trial = self._keep(self._placed(trial, self._improved(trial, self._rewrites)))
@@ -108,6 +110,8 @@ class Search:
 
     def _keep(self, trial: Trial) -> Trial:
         self._best.recipe = trial.recipe
+        score = trial.judgement.score
+        self._best.estimate = None if score is None else Estimate(score, trial.judgement.samples)
         return trial
 
     def _improved(self, best: Trial, names: Iterable[Algorithm]) -> Trial:
@@ -183,7 +187,7 @@ class Search:
         trial = self._judge.trial(trial.recipe, self._progress, "Judging on more batches")
         detail = f"the same model, judged on {judged + len(more)} batches from here on"
         self._record("more batches", "kept", detail, trial.judgement)
-        return trial
+        return self._keep(trial)
 
     def _mixed(self, start: Trial) -> Trial:
         is_met = self._goal.is_met(start.judgement)

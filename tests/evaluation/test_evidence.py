@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from quantcli.data.samples import sample_digests
+from quantcli.evaluation.verdict import Estimate
 from tests.evaluation.answers import criteria_for, evaluated
 
 X = np.random.default_rng(0).normal(size=(60, 5)).astype(np.float32)
@@ -65,3 +66,24 @@ def test_below_the_least_number_only_ruin_shows():
 def test_where_the_samples_cannot_settle_it_the_verdict_says_what_is_sure():
     result = measured(X[:45], other=lambda x: np.r_[-x[:1], x[1:]])
     assert (result.verdict, result.task["sure"]) == ("unverified", "not broken")
+
+
+@pytest.mark.parametrize(
+    ("score", "samples", "verdict"), [(90, 14, "good"), (90, 16, "unverified"), (98.5, 900, "good")]
+)
+def test_the_searchs_samples_count_against_a_lucky_score_by_their_number(score, samples, verdict):
+    # 60 samples at 100 and 15 at 90 average 98, the least score of a good classifier.
+    result = measured(X, from_search=Estimate(score, samples))
+    assert (result.verdict, result.task["score"], result.task["good"]) == (verdict, 100, 98)
+
+
+def test_the_searchs_samples_neither_overrule_a_settled_verdict_nor_improve_one():
+    many = np.random.default_rng(1).normal(size=(400, 5)).astype(np.float32)
+    assert measured(many, from_search=Estimate(50, 1000)).verdict == "good"
+
+    def a_fifth_wrong(x):
+        return np.where(np.arange(len(x))[:, None] % 5, x, -x)
+
+    for score in (50, 100):
+        result = measured(many, other=a_fifth_wrong, from_search=Estimate(score, 1000))
+        assert result.verdict == measured(many, other=a_fifth_wrong).verdict != "good"

@@ -260,3 +260,20 @@ def test_the_search_protects_a_second_head():
     before, after = (result.report["task"]["parts"][-1] for result in (fast, searched))
     assert (before["output"], before["verdict"]) == ("extra", "broken")
     assert (after["output"], after["verdict"]) == ("extra", "good")
+
+
+def test_a_few_easy_samples_do_not_pass_a_model_that_the_search_saw_fail(tmp_path):
+    w = weight(64, 1) + 0.03 * weight(64, 10, seed=1)  # classes so alike that rounding swaps them
+    model = build("(float[n,64] x) => (float[n,10] logits) { logits = MatMul(x, w) }", w=w)
+    pool = batches(model, 1, seed=9, n=4000)[0]["x"]
+    ranked = np.sort(pool @ w)
+    easy = {"x": pool[np.argsort(ranked[:, -1] - ranked[:, -2])[-24:]]}
+    np.savez(tmp_path / "easy.npz", **easy)
+    settings = {"placement": "all", "without": ["guard"], "eval_data": tmp_path / "easy.npz"}
+    result = quantized(model, batches(model, 16, n=32), **settings)
+    assert (result.report["verdict"], result.report["task"]["score"]) == ("unverified", 100)
+    assert "calibration samples point to" in result.report["task"]["caveats"][0]
+
+    written = onnx.load(result.path)
+    assert compared(model, written, [easy])["verdict"] == "good"
+    assert compared(model, written, [{"x": pool}])["verdict"] != "good"
