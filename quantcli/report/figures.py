@@ -182,12 +182,19 @@ def _left_in_float(report: Report) -> Iterator[Figure]:
         for weight in weights
     ]
     facts = [text.first_few(named)] if named else []
-    facts.append(_main_reason_for_float(report["layers"], total))
+    # A layer that only stores its weight in 16 bits is part of the total when such are named.
+    names_halves = any(weight["dtype"] == "float16" for weight in weights)
+    layers = [
+        layer
+        for layer in report["layers"]
+        if is_float_layer(layer) or (names_halves and layer["precision"] == "fp16")
+    ]
+    facts.append(_main_reason_for_float(layers, total))
     yield Figure("In float", text.size(total), facts)
 
 
 def _main_reason_for_float(layers: Sequence[LayerInfo], total: int) -> str:
-    by_weight = {(x.get("graph"), x["weight"]): x for x in layers if is_float_layer(x)}
+    by_weight = {(x.get("graph"), x["weight"]): x for x in layers}
     sizes = Counter[str]()
     for layer in by_weight.values():
         width = 2 if layer["precision"].endswith("16") else 4

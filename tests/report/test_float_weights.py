@@ -39,3 +39,17 @@ def test_the_summary_names_a_weight_that_belongs_to_no_layer():
     summary = terminal_view.render(quantized(model, effort="fast").report)
     (line,) = (line for line in summary.splitlines() if "In float" in line)
     assert line.endswith("floor (4.10 kB); mostly outside the layers that can be quantized")
+
+
+def test_a_weight_stored_in_16_bits_is_given_its_layers_reason():
+    model = build(
+        """(float[n,64] x) => (float[n,64] y) {
+            [first] a = MatMul(x, v) b = Tanh(a) [second] y = MatMul(b, w)
+        }""",
+        v=(64, 64),
+        w=(64, 64),
+    )
+    rules = [{"pattern": "first", "precision": "fp16"}]
+    summary = terminal_view.render(quantized(model, effort="fast", rules=rules).report)
+    (line,) = (line for line in summary.splitlines() if "In float" in line)
+    assert "(8.19 kB); mostly for the reason" in line
