@@ -86,9 +86,15 @@ def test_graphs_that_no_loop_knows_need_no_data_for_their_weights():
         quantcli.quantize("m", "feeds", "out")
 
 
+def record_feeds():
+    program = [sys.executable, "-c", PROGRAM]
+    command = [sys.executable, "-m", "quantcli", "record", "-o", "feeds", *program]
+    subprocess.run(command, check=True)
+
+
 def test_with_a_recording_each_graph_is_judged_on_its_own_feeds():
     separate_graphs()
-    subprocess.run(["quantcli", "record", "-o", "feeds", sys.executable, "-c", PROGRAM], check=True)
+    record_feeds()
     report = quantcli.quantize("m", "feeds", "out", Config(effort="fast", placement="all"))
     precisions = {layer["graph"]: layer["precision"] for layer in report["layers"]}
     assert list(precisions.values()) == ["int8", "int8", "int8-block"]
@@ -110,7 +116,7 @@ def test_with_a_recording_each_graph_is_judged_on_its_own_feeds():
 
 def test_a_graph_that_never_ran_takes_no_part_in_the_speed(monkeypatch):
     separate_graphs()
-    subprocess.run(["quantcli", "record", "-o", "feeds", sys.executable, "-c", PROGRAM], check=True)
+    record_feeds()
     quantcli.quantize("m", None, "out", Config(mode="weights"))
     times = iter([(2, 1), (4, 1), (100, 200)])
 

@@ -48,7 +48,8 @@ def folder(tmp_path_factory):
     onnx.save(integrator(1.0), folder / "model.onnx")
     onnx.save(integrator(0.98), folder / "leaky.onnx")
     np.save(folder / "clips.npy", CLIPS)
-    command = ["quantcli", "record", "-o", "feeds", "--", sys.executable, "-c", PROGRAM]
+    program = [sys.executable, "-c", PROGRAM]
+    command = [sys.executable, "-m", "quantcli", "record", "-o", "feeds", "--", *program]
     subprocess.run(command, cwd=folder, check=True)
     return folder
 
