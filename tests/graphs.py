@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime as ort
+import pytest
 from onnx.numpy_helper import from_array
 
 import quantcli
@@ -19,6 +20,7 @@ from quantcli.graph.load import load_model
 from quantcli.graph.prepare import prepare
 from quantcli.graph.save import save_model
 from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.ort.releases import installed
 from quantcli.runtimes.target_runtime import TargetRuntime, VendorRuntime
 
 _ROOT = tempfile.TemporaryDirectory(prefix="quantcli-tests-")
@@ -37,6 +39,11 @@ def build(text, opset=17, ir_version=10, **weights):
         array = np.float32(array) if type(array) is float else np.asarray(array)
         model.graph.initializer.append(from_array(array, name))
     return model
+
+
+def from_release(minor):
+    """Marks a test that the older ONNX Runtimes of `make test-oldest` cannot run."""
+    return pytest.mark.skipif(installed() < (1, minor), reason=f"needs ONNX Runtime 1.{minor}")
 
 
 def weight(*shape, seed=0):

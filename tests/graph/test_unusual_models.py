@@ -12,6 +12,7 @@ from tests.graphs import (
     as_proto,
     batches,
     build,
+    from_release,
     on_integers,
     operators,
     prepared,
@@ -75,7 +76,9 @@ def test_an_operator_that_no_runtime_knows_is_kept(op, opset):
     "resize",
     [
         'Resize <axes = [2, 3]> (a, "", scales)',
-        'Resize <axes = [-1, -2], mode = "linear"> (a, "", scales)',
+        pytest.param(
+            'Resize <axes = [-1, -2], mode = "linear"> (a, "", scales)', marks=from_release(27)
+        ),
         'Resize <axes = [3, 2]> (a, "", "", sizes)',
         'Resize <axes = [2, 3], keep_aspect_ratio_policy = "not_larger"> (a, "", "", sizes)',
     ],

@@ -5,7 +5,17 @@ import onnx
 import pytest
 
 from tests.graph.awkward import CASES
-from tests.graphs import batches, build, on_integers, operators, quantized, run, saved, sqnr
+from tests.graphs import (
+    batches,
+    build,
+    from_release,
+    on_integers,
+    operators,
+    quantized,
+    run,
+    saved,
+    sqnr,
+)
 
 PRODUCTS = [name for name, case in CASES.items() if "Conv" not in operators(case.model)]
 # The search cuts graphs apart, samples layers' inputs and rewrites biases.
@@ -75,7 +85,7 @@ def test_the_search_with_every_layer_on_integers(name):
     assert checked(CASES[name], 25, effort="balanced").report["steps"]
 
 
-@pytest.mark.parametrize("opset", range(9, 24))
+@pytest.mark.parametrize("opset", [*range(9, 23), pytest.param(23, marks=from_release(24))])
 def test_opsets(opset):
     result = on_integers(build(NETWORK, opset, **WEIGHTS))
     assert len(integer_layers(result)) == 5

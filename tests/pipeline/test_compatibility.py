@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import quantcli
-from tests.graphs import build, operators, quantized
+from tests.graphs import batches, build, operators, quantized
 
 TIED = """(int64[n] ids) => (float[n,16] y) {
     e = Gather(table, ids) h = MatMul(e, w) head = Transpose(table) y = MatMul(h, head)
@@ -92,3 +92,21 @@ def test_other_domains_versions_count_and_are_lowered(last):
     old = quantized(model, effort="fast", oldest_runtime="1.16")
     assert old.report["runtime"]["needs"] == "1.16" and old.sqnr() > 25
     assert all(x.version == 1 for x in old.model.opset_import if x.domain)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [
+        ("1.19.2", "has opset 21, which needs ONNX Runtime 1.20, and this is 1.19.2. Run `pip"),
+        ("1.20.0", "ONNX Runtime 1.20.0 cannot load it. .* It says: refused"),
+    ],
+)
+def test_a_model_that_is_too_new_for_the_installed_release_says_so(monkeypatch, version, message):
+    def refuse(*_, **__):
+        raise RuntimeError("refused")
+
+    model = build("(float[n,8] x) => (float[n,8] y) { y = MatMul(x, w) }", 21, w=(8, 8))
+    monkeypatch.setattr("onnxruntime.__version__", version)
+    monkeypatch.setattr("onnxruntime.InferenceSession", refuse)
+    with pytest.raises(quantcli.InputError, match=message):
+        quantized(model, batches(model))

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from quantcli import InputError
+from tests.emission.test_experts import mixture
+from tests.graphs import on_integers
 from tests.real_runtimes.elsewhere import (
     FORMATS,
     HERE,
@@ -46,3 +48,10 @@ def test_a_model_runs_in_the_release_that_its_report_names_and_not_before(format
     assert_as_accurate_as_here(run_in(needs, result), result)
     if index := RELEASES.index(needs):
         assert run_in(RELEASES[index - 1], result).returncode
+
+
+@pytest.mark.parametrize(("width", "earlier"), [(64, "1.23"), (32, "1.24")])
+def test_experts_run_in_the_release_that_their_report_names_and_not_before(width, earlier):
+    result = on_integers(mixture(width=width), weights="int4")
+    assert_as_accurate_as_here(run_in(result.report["runtime"]["needs"], result), result)
+    assert run_in(earlier, result).returncode

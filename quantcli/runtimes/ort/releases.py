@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 
 from quantcli.config.quantization import OLDEST_RUNTIME
 from quantcli.graph.edit import all_values
@@ -43,8 +44,10 @@ _FIRST_WITH_TYPE = {
 }
 _PLAIN_IR_VERSION = 8
 FOUR_BIT_BLOCKS = (1, 18)
-_EXPERTS_IN_BLOCKS = (1, 24)
+_EXPERTS = (1, 24)  # before it, MoE has no kernel for a CPU and QMoE no zero points
 _EXPERTS_FOR_A_GPU = (1, 28)
+_EXPERTS_IN_ONE_BLOCK = (1, 31)  # earlier ones take that for a scale a row, in every weight
+_FIRST_WEIGHT = 2  # among QMoE's inputs
 EIGHT_BIT_BLOCKS = (1, 22)
 EIGHT_BIT_BLOCKS_IN_FLOAT = (1, 23)
 
@@ -52,6 +55,11 @@ EIGHT_BIT_BLOCKS_IN_FLOAT = (1, 23)
 def needs(model: ir.Model) -> tuple[Release, str]:
     """The release, and what asks for it."""
     return max([(OLDEST_RUNTIME, "any model"), *_demands(model)])
+
+
+def installed() -> Release:
+    major, minor, *_ = ort.__version__.split(".")
+    return int(major), int(minor)
 
 
 def release_text(release: Release) -> str:
@@ -108,14 +116,25 @@ def _demands(model: ir.Model) -> Iterator[tuple[Release, str]]:
     for node in model.graph.all_nodes():
         if node.domain == CONTRIB:
             yield from _contrib_demands(node)
-        if op_name(node) == f"{CONTRIB}.QMoE":
-            for_a_gpu = "weights_prepacked" in node.attributes
-            yield _EXPERTS_FOR_A_GPU if for_a_gpu else _EXPERTS_IN_BLOCKS, "quantized experts"
+        if op_name(node) in (f"{CONTRIB}.MoE", f"{CONTRIB}.QMoE"):
+            yield from _expert_demands(node)
         elif op_name(node) == f"{CONTRIB}.MatMulNBits" and node.attributes.get_int("bits", 4) == 4:
             yield FOUR_BIT_BLOCKS, "4-bit blocks"
         elif op_name(node) == f"{CONTRIB}.MatMulNBits":
             in_float = node.attributes.get_int("accuracy_level", 0) != 4
             yield EIGHT_BIT_BLOCKS_IN_FLOAT if in_float else EIGHT_BIT_BLOCKS, "8-bit blocks"
+
+
+def _expert_demands(node: ir.Node) -> Iterator[tuple[Release, str]]:
+    yield _EXPERTS, "a mixture of experts"
+    if "weights_prepacked" in node.attributes:
+        yield _EXPERTS_FOR_A_GPU, "quantized experts"
+    weight = node.inputs[_FIRST_WEIGHT]
+    bits = node.attributes.get_int("expert_weight_bits", 4)
+    block_bytes = node.attributes.get_int("block_size", 0) * bits // 8
+    stored = weight.const_value if weight else None
+    if stored is not None and stored.shape[-1] == block_bytes:
+        yield _EXPERTS_IN_ONE_BLOCK, "experts that are one block wide"
 
 
 def _contrib_demands(node: ir.Node) -> Iterator[tuple[Release, str]]:

@@ -8,8 +8,10 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from quantcli.errors import InputError, RunError, first_line
+from quantcli.graph.load import load_model
 from quantcli.runtimes.heap import release_freed_memory
 from quantcli.runtimes.ort.custom_ops import refuse_unknown_operator
+from quantcli.runtimes.ort.releases import installed, needs, release_text
 from quantcli.runtimes.skeleton import as_file
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -64,11 +66,12 @@ def open_runtime(
         try:
             runtime = ort.InferenceSession(str(path), options, providers, enable_fallback=False)
         except Exception as error:  # the runtime's errors share no base class
+            _refuse_too_new(model, label)
             refuse_unknown_operator(label, error)
             cause = first_line(error).replace(f"Load model from {path} failed:", "")
             raise InputError(
-                f"{label}: ONNX Runtime cannot load it. Export it again, with operators that the "
-                f"runtime has. It says: {cause}"
+                f"{label}: ONNX Runtime {ort.__version__} cannot load it. Install a later one, or "
+                f"export it again with operators that this one has. It says: {cause}"
             ) from error
     if name not in runtime.get_providers():
         raise InputError(
@@ -76,3 +79,13 @@ def open_runtime(
             "CUDA and cuDNN."
         )
     return runtime
+
+
+def _refuse_too_new(model: ir.Model | Path, label: str) -> None:
+    """The runtime's own words for this seldom name the cause."""
+    release, what = needs(load_model(model).model if isinstance(model, Path) else model)
+    if release > installed():
+        raise InputError(
+            f"{label}: has {what}, which needs ONNX Runtime {release_text(release)}, and this is "
+            f"{ort.__version__}. Run `pip install --upgrade onnxruntime`."
+        )

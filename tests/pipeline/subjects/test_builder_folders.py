@@ -12,7 +12,7 @@ from quantcli import Config, InputError
 from quantcli.pipeline.subjects import open_subjects
 from tests.data.builders import written
 from tests.graph.fused_decoder import WIDTH, WORDS, fused_decoder, prompts
-from tests.graphs import build, operators, session, sqnr, weight
+from tests.graphs import build, from_release, operators, session, sqnr, weight
 from tests.pipeline.subjects.builders import export
 
 TABLE = weight(WORDS, WIDTH) * 6
@@ -73,6 +73,7 @@ def test_generation_goes_on_until_the_context_or_a_fixed_cache_is_full(length, c
     assert generated(folder, [3, 9, 4]) == without_a_cache(fused_decoder(), [3, 9, 4], count)
 
 
+@from_release(29)
 def test_generation_goes_on_past_a_sliding_window():
     model = fused_decoder(attention=", local_window_size=4, sliding_window_cache=1")
     plain = fused_decoder(attention=", local_window_size=4")
