@@ -12,6 +12,7 @@ from quantcli.arrays import Array
 from quantcli.graph.edit import is_constant, scalar
 from quantcli.graph.operators import CONTRIB, op_name
 from quantcli.numerics import gradients
+from quantcli.runtimes.blas import matmul
 
 # From a node, its inputs, its first output and that output's gradient: the gradient of one input.
 Rule: TypeAlias = Callable[[ir.Node, int, Sequence[Array], Array, Array], Array]
@@ -107,7 +108,7 @@ def _product(node: ir.Node, index: int, inputs: Sequence[Array], y: Array, g: Ar
     a = inputs[0] if inputs[0].ndim > 1 else inputs[0][None]
     b = inputs[1] if inputs[1].ndim > 1 else inputs[1][:, None]
     g = g.reshape(*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    share = g @ b.swapaxes(-1, -2) if index == 0 else a.swapaxes(-1, -2) @ g
+    share = matmul(g, b.swapaxes(-1, -2)) if index == 0 else matmul(a.swapaxes(-1, -2), g)
     return summed_to(share, (a, b)[index].shape).reshape(inputs[index].shape)
 
 

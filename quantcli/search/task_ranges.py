@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from quantcli.algorithms.backward import Backward
 from quantcli.algorithms.task_ranges import GradientHistogram, best_silu_ranges, best_task_range
+from quantcli.arrays import Batch
 from quantcli.calibration.expose import expose
 from quantcli.data.split import Kept
 from quantcli.graph.draws import with_fixed_draws
@@ -17,6 +18,7 @@ from quantcli.graph.signature import Signature, returns_cache
 from quantcli.numerics.affine import Range
 from quantcli.progress import Progress
 from quantcli.runtimes.ort import OnnxRuntime
+from quantcli.runtimes.ort.options import without_arena
 from quantcli.search.recipe import Recipe
 from quantcli.search.salience import salience
 from quantcli.search.study import Study, loaded
@@ -79,13 +81,15 @@ def _gather(
     needed = backward.needed
     shown = {*outputs, *needed, *(binned_by[name] for name in histograms)}
     runtime = OnnxRuntime(study.observe.label, threads=study.observe.config.threads)
-    session = runtime.open(with_fixed_draws(expose(model, shown)[0]))
+    session = runtime.adjusted(without_arena).open(with_fixed_draws(expose(model, shown)[0]))
     signature = Signature(model)
     random = np.random.default_rng(recipe.rounder.seed)
-    for _, _, batch in loaded(batches, "Tracing gradients", progress):
+
+    def trace(batch: Batch) -> None:
+        """A batch's inner tensors can fill a gigabyte, so they go before the next one's come."""
         tensors = {**batch, **session.run(batch)}
         if not all(tensors[name].size for name in needed):
-            continue
+            return
         answers = {name: tensors[name] for name in outputs}
         answers = {name: array for name, array in answers.items() if isinstance(array, np.ndarray)}
         with np.errstate(all="ignore"):  # a histogram that is not finite goes unused
@@ -95,6 +99,9 @@ def _gather(
             }
             for name, gradient in backward.run(tensors, seeds):
                 histograms[name].add(tensors[binned_by[name]], gradient)
+
+    for _, _, batch in loaded(batches, "Tracing gradients", progress):
+        trace(batch)
     return histograms
 
 
