@@ -127,9 +127,8 @@ class Rounder:
         key = (layer.key, rounded, affine)
         if key not in self._shifts:
             rows = self._rows(layer, ROWS_FOR_MEANS)
-            seen = affine.round_trip(rows) if affine else rows
             pieces = ((weight, rounded.values(run)) for run, weight in layer.matrix_pieces())
-            self._shifts[key] = bias_shift(rows, seen, pieces)
+            self._shifts[key] = bias_shift(rows, affine, pieces)
         return self._shifts[key] if bias is None else bias + self._shifts[key]
 
     @property
