@@ -7,12 +7,14 @@ from quantcli import Config
 from quantcli.calibration.observe import Observe
 from quantcli.calibration.watched import watched_tensors
 from quantcli.data.split import numbered
+from quantcli.deadline import OutOfTime, deadline
 from quantcli.graph.layers import find_layers
 from quantcli.planning.planner import Planner
 from quantcli.planning.timing import Timing
 from quantcli.search.measure import measure, raised
 from quantcli.search.noise import LocalNoise
 from quantcli.search.recipe import Recipe
+from quantcli.search.runs import _from_the_noisier_end
 from quantcli.search.sensitivity import Sensitivities
 from quantcli.search.size import model_bytes
 from tests.graphs import as_proto, batches, build, prepared
@@ -129,6 +131,12 @@ def test_the_size_is_about_the_files():
     assert model_bytes(recipe) == pytest.approx(as_proto(recipe.build()).ByteSize(), rel=0.08)
 
 
+def test_each_output_channel_adds_its_scales_to_the_size():
+    source = build("(float[n,2] x) => (float[] y) { y = Gemm(x, w, b) }", w=(2, 9000), b=(9000,))
+    recipe = recipe_of(source, placement="all")
+    assert model_bytes(recipe) == pytest.approx(as_proto(recipe.build()).ByteSize(), rel=0.08)
+
+
 def off_the_integers(row):
     return max(number for number, option in enumerate(row) if not option.bytes)
 
@@ -167,6 +175,21 @@ def test_all_the_runs_together_take_the_float_models_time_and_leave_no_feature_m
     assert totals.raised == 6
     assert totals.times == pytest.approx(Timing(recipe.planner).in_float())
     assert totals.loss == pytest.approx(table.loss * 0.06)
+
+
+@pytest.mark.parametrize(("noisy", "quiet"), [("c2", "c4"), ("c4", "c2")])
+def test_a_run_leaves_the_integers_from_its_noisier_end(noisy, quiet):
+    recipe = convolutions()
+    run = tuple(recipe.planner.layers[2:5])
+    losses = {layer: 5 if layer.key == noisy else 1 for layer in run}
+    assert [x.key for (x,) in _from_the_noisier_end(run, losses)] == [noisy, "c3", quiet]
+    assert list(map(len, _from_the_noisier_end(run * 4, losses))) == [3, 3, 3, 3]
+
+
+def test_the_time_limit_holds_while_runs_are_sought():
+    recipe = convolutions()
+    with deadline(0), pytest.raises(OutOfTime):
+        table_of(recipe)
 
 
 def test_a_ruinous_convolution_does_not_hide_which_of_the_others_is_worst():

@@ -108,9 +108,9 @@ def test_a_cheap_model_is_probed_on_every_batch_and_a_dear_one_on_at_least_one(r
     assert len(prober_of(recipe, monkeypatch, 1e12, passes=1, count=4).batches) == 1
 
 
-def studied(source, data, judges_more=False, saved=None):
+def studied(source, data, judges_more=False, saved=None, **settings):
     model = prepared(source)
-    config = Config(placement="all", threads=1)
+    config = Config(placement="all", threads=1, **settings)
     split = DataSplit(0, 1e9)
     names = watched_tensors(model, find_layers(model), False)
     observe = Observe("model", config)

@@ -20,6 +20,7 @@ from quantcli.graph.layers import find_layers
 from quantcli.numerics.formats import INT8_TOKEN, INT8_WEIGHTS
 from quantcli.planning.choices import left_alone
 from quantcli.planning.planner import Planner
+from quantcli.planning.timing import Timing
 from quantcli.progress import silent
 from quantcli.runtimes.ort import OnnxRuntime
 from quantcli.search.goal import Goal
@@ -134,6 +135,29 @@ def test_the_allocator_raises_what_the_gate_needs(ranked, gate, raised):
 
 def test_the_allocator_says_when_a_gate_is_out_of_reach(ranked):
     assert allocated(ranked, min_sqnr=150).out_of_reach
+
+
+@pytest.mark.parametrize(
+    ("gate", "detail"),
+    [
+        (-9, "no layer needed more precision, or was worth its cost"),
+        (20, "1 layer(s) raised in precision, to meet --min-sqnr"),
+        (150, "4 layer(s) raised in precision, to meet --min-sqnr, which is out of reach"),
+    ],
+)
+def test_the_step_says_why_layers_were_raised(ranked, gate, detail):
+    assert allocated(ranked, min_sqnr=gate).detail == detail
+
+
+@pytest.mark.parametrize("has_vnni", [False, True])
+def test_a_speedup_is_predicted_for_this_machines_kind_of_cpu(ranked, monkeypatch, has_vnni):
+    monkeypatch.setattr("quantcli.runtimes.ort._cpu_saturates", lambda: not has_vnni)
+    recipe = ranked[0].recipe
+    timing = Timing(recipe.planner)
+    speedups = timing.in_float() / timing.of(recipe.plan)
+    by_kind = dict(zip((x.has_vnni for x in recipe.planner.cost_tables), speedups, strict=True))
+    assert by_kind[True] != by_kind[False]
+    assert allocated(ranked, min_sqnr=20).frontier[0]["speedup"] == by_kind[has_vnni]
 
 
 def two_branches():

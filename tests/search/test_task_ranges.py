@@ -53,6 +53,45 @@ def test_only_likely_boxes_count_and_small_ones_more():
     np.testing.assert_allclose(weights["y"][0], wanted)
 
 
+def weights_of(head, **outputs):
+    outputs = {name: np.float32([rows]) for name, rows in outputs.items()}
+    return salience(
+        Detection(tuple(outputs), "", head), {"x": outputs["boxes"]}, outputs, Padding()
+    )
+
+
+@pytest.mark.parametrize(
+    ("scoring", "scores", "wanted"),
+    [
+        ("chances", [0, 0.125, 0], [0, 0.5, 0]),
+        ("background-first", [0.875, 0, 0.125], [0, 0, 0.5]),
+        ("sigmoid", [-9, np.log(1 / 7), -9], [0, 0.5 * 7 / 64, 0]),
+        ("softmax", [-99, 0, np.log(7)], [0, 0.5 * 7 / 64, 0.5 * 7 / 64]),
+    ],
+)
+def test_a_box_at_half_the_threshold_counts_half_by_the_slope_of_its_chance(
+    scoring, scores, wanted
+):
+    head = Head("", Claim("boxes"), Claim("scores"), scoring=scoring)
+    weights = weights_of(head, boxes=[[0, 0, 1, 3]], scores=[scores])
+    np.testing.assert_allclose(weights["scores"][0, 0], wanted, rtol=1e-5)
+    np.testing.assert_allclose(weights["boxes"], 0.5 * 0.125 / 2, rtol=1e-5)
+
+
+def test_objectness_counts_and_a_speck_no_more_than_a_hundred_boxes():
+    head = Head("", Claim("boxes"), Claim("scores"), objectness=Claim("object"))
+    boxes = [[0, 0, 200, 200], [0, 0, 0.1, 0.1]]
+    weights = weights_of(head, boxes=boxes, scores=[[1], [1]], object=[[0.5], [0.5]])
+    np.testing.assert_allclose(weights["boxes"][0, :, 0], [0.5 / 200, 0.5 / 2])
+    assert weights["object"].ravel().tolist() == [1, 1]
+
+
+def test_a_score_beside_a_named_class_has_one_column():
+    head = Head("", Claim("boxes"), Claim("scores"), classes=Claim("classes"))
+    weights = weights_of(head, boxes=[[0, 0, 1, 1]], scores=[[0.5]], classes=[[7]])
+    assert (weights["scores"].item(), weights["classes"].item()) == (1, 0)
+
+
 def test_padding_does_not_count():
     padding = Padding([(np.array([[True, False]]), None)])
     weights = salience(Tensor(), {}, {"y": np.full((1, 2, 1), 4.0)}, padding)
