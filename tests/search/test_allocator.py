@@ -171,3 +171,9 @@ def test_on_a_real_table_every_gate_is_kept_and_a_stricter_one_costs_more(path):
 def test_the_best_buys_come_first_where_no_exchange_could_make_up_for_it():
     table = table_of([(0.3, 100, 0)], *([(0.1, 20, 0)] for _ in range(5)))
     assert chosen(table, gates=Limits(bytes=1100)) == (0, 1, 1, 1, 1, 1)
+
+
+def test_buys_within_the_allowance_come_before_a_better_one_that_passes_it():
+    table = table_of([(0.5, 101, 0)], *([(0.06, 20, 0)] for _ in range(5)))
+    allowance = Limits(bytes=1100)
+    assert chosen(table, goal_loss=0.71, allowance=allowance, upgrades=NO_UPGRADES) == (0, *[1] * 5)

@@ -131,6 +131,21 @@ def test_a_costly_step_is_spared_where_the_goal_is_safely_met(searched, monkeypa
     assert "g" in searched(Judge(1e-9), effort="thorough").recipe.taken
 
 
+def test_unsmoothing_comes_after_the_layers_are_raised(searched, monkeypatch):
+    monkeypatch.setitem(search.STEPS, "unsmoothing", step("u"))
+    outcome = searched(Judge(0.1, u=2, u_after=0.25))
+    assert outcome.log[-2:] == ["guard kept", "unsmoothing kept"]
+    assert outcome.recipe.taken == "egxxxu"
+
+
+def test_one_tunable_layer_is_enough_for_the_steps(searched, monkeypatch):
+    monkeypatch.setattr(Planner, "layers", ("table", "product"))
+    monkeypatch.setattr(search, "is_tunable", lambda _, layer: layer == "product")
+    assert searched(Judge(0.1)).recipe.taken == "egxxx"
+    monkeypatch.setattr(Planner, "layers", ("table",))
+    assert searched(Judge(0.1)).recipe.taken == ""
+
+
 def test_the_settings_say_which_steps_run(searched):
     assert searched(Judge(0.1), effort="thorough").recipe.taken == "egxxxa"
     assert searched(Judge(0.1), fits=False).log == ["nearest rounding kept", "guard kept"]
@@ -234,6 +249,16 @@ def test_the_stages_so_far_set_the_forecast_for_the_rest_and_the_check(monkeypat
     now[0] = 300
     countdown.begin("verifying")
     assert display == [6 * 2 + 7, 5 * 5 + 7, 10 + 7, 7]
+
+
+def test_a_forecast_goes_by_the_mean_time_of_the_trials_so_far(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    display = Display()
+    countdown = Countdown(["gptq", "verifying"], TimeBudget(), display)
+    now[0] = 30
+    countdown.begin("verifying")
+    assert display == [30 / 3 * 2]
 
 
 @pytest.mark.parametrize(

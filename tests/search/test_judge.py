@@ -1,6 +1,6 @@
 """What the judge makes of the user's metric, of further outputs, and of batches with no answer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -62,6 +62,32 @@ def test_a_further_output_decides_whether_a_model_is_sound(other_tasks, second, 
     found = judged(judge_by(criteria, two_heads(1.0), n=32), two_heads(second))
     assert found.score == 100
     assert (found.sound, found.samples) == (sound, 128)
+
+
+@dataclass(frozen=True)
+class Foretold(Classification):
+    outlook: float | None = None
+
+    def expected_score(self, scored):
+        return self.outlook
+
+
+@pytest.mark.parametrize(("outlook", "sound"), [(None, True), (99.9, True), (90, False)])
+def test_each_task_counts_by_the_score_that_it_expects_on_other_samples(outlook, sound):
+    other_tasks = (Foretold(("z",), "", outlook=outlook),)
+    criteria = Criteria(Foretold(("y",), "", outlook=93), other_tasks=other_tasks)
+    found = judged(judge_by(criteria, two_heads(1.0), n=32), two_heads(1.0))
+    assert (found.score, found.sound) == (93, sound)
+
+
+class Unanswered(Classification):
+    def loss(self, scored):
+        return None
+
+
+def test_batches_that_hold_no_answers_are_judged_by_their_values():
+    judge = judge_by(Criteria(Unanswered(("y",), "")), scaled(1.0))
+    assert judged(judge, scaled(1.01)).loss == pytest.approx(1e-4, rel=0.01)
 
 
 def test_a_loss_that_is_unknown_is_the_worst():

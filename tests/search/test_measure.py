@@ -11,7 +11,7 @@ from quantcli.deadline import OutOfTime, deadline
 from quantcli.graph.layers import find_layers
 from quantcli.planning.planner import Planner
 from quantcli.planning.timing import Timing
-from quantcli.search.measure import measure, raised
+from quantcli.search.measure import _Rows, measure, raised
 from quantcli.search.noise import LocalNoise
 from quantcli.search.recipe import Recipe
 from quantcli.search.runs import _from_the_noisier_end
@@ -98,6 +98,20 @@ def test_a_shared_weight_is_widened_for_all_its_readers_and_paid_for_once():
     assert model_bytes(wider) - table.bytes == 3 * 64**2
     one_reader = raised(recipe, {"l0": "float32"}, sensitivities_of(recipe))
     assert model_bytes(one_reader) - table.bytes == 4 * 64**2
+
+
+def test_in_a_run_the_weight_that_loses_most_for_its_size_is_widened_first():
+    source = build(
+        """(float[1,32,32,32] x) => (float[] y) {
+            [large] a = Conv(x, v) [small] b = Conv(a, w) [harmless] y = Conv(b, u) }""",
+        u=(32, 32, 1, 1),
+        w=(32, 32, 1, 1),
+        v=(32, 32, 3, 3),
+    )
+    recipe = recipe_of(source)
+    rows = _Rows(recipe, sensitivities_of(recipe, large=8, harmless=0))
+    rungs = rows._storage_rungs(recipe.planner.layers)
+    assert [layer.key for (layer,) in rungs] == ["small", "large"]
 
 
 def test_an_lstms_weights_leave_the_integer_kernel_together():

@@ -54,6 +54,15 @@ def test_layers_are_grouped_by_depth_and_by_their_place_in_a_block(recipe):
     assert names(by_role(own)) == ["o0 o1 o2", "q0 q1 q2", "k0 k1 k2"]
 
 
+def test_layers_of_one_shape_share_a_role_at_any_width():
+    body = " ".join(f"[l{i}] t{i + 1} = MatMul(t{i}, w{i})" for i in range(3))
+    weights = {f"w{i}": (8 << i, 16 << i) for i in range(3)}
+    layers = find_layers(
+        prepared(build(f"(float[4,8] t0) => (float[] t3) {{ {body} }}", **weights))
+    )
+    assert names(by_role(dict.fromkeys(layers, 1))) == ["l0 l1 l2"]
+
+
 def test_a_probes_variance_is_what_the_batches_disagree_on():
     assert probe_variance([[1, 10], [5, 50]]) == 0.001
     # With a tenth of the mean added, each log is 0.99 or 0.01 from the batch's mean.

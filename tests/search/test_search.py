@@ -105,6 +105,7 @@ def test_int4_keeps_the_most_sensitive_layer_in_8_bits():
     model = build(f"(float[n,t,64] x) => (float[n,t,32] y) {{{branches} {total}}}", **weights)
     result = quantized(model, batches(model, 8), weights="int4")
     assert [name for name, kind in result.precisions.items() if kind != "int4"] == ["layer7"]
+    assert result.report["steps"][-1]["detail"] == "1 layer(s) raised in precision, at little cost"
 
 
 def test_a_missed_size_is_not_met_with_advice_to_exclude():
@@ -178,6 +179,11 @@ def test_the_chosen_point_has_the_written_models_size():
     result = guarded()
     (chosen,) = (point for point in result.report["frontier"] if point["chosen"])
     assert chosen["bytes"] == result.path.stat().st_size
+
+
+def test_a_target_with_no_prices_predicts_no_speed():
+    frontier = guarded(target="tensorrt", placement="auto").report["frontier"]
+    assert {point["speedup"] for point in frontier} == {None}
 
 
 def test_a_size_limit_that_keeps_a_gate_out_of_reach_is_named():

@@ -15,6 +15,7 @@ from tests.algorithms.test_centring import CENTRABLE
 from tests.algorithms.test_residuals import TEXT as RESIDUAL
 from tests.graphs import batches, build, weight
 from tests.search.test_ranking import studied
+from tests.search.test_unsmoothing import with_last_layer_in
 
 TWO_LAYERS = build(
     """(float[n,16] x) => (float[n,16] y) {
@@ -143,6 +144,19 @@ def test_a_rescaled_tensor_is_observed_on_one_batch_if_no_range_needs_its_histog
 def test_a_rounding_step_is_trusted(step):
     proposal = proposed(step, CENTRABLE["one reader"])
     assert proposal.trusted and proposal.recipe.rounder.algorithms == {step}
+
+
+def test_a_rewrite_that_finds_nothing_to_change_proposes_no_recipe():
+    even = build("(float[n,16] x) => (float[n,16] y) { y = MatMul(x, w) }", w=(16, 16))
+    assert proposed("equalization", even)[:2] == (None, "no tensor's channels were uneven enough")
+    assert proposed("unsmoothing", even) is None
+    rules = [Rule(pattern="reader", range=(-70, 70))]
+    assert proposed("centring", CENTRABLE["one reader"], rules=rules) is None
+
+
+def test_a_mul_that_a_raised_layer_no_longer_needs_is_proposed_for_dropping():
+    proposal = STEPS["unsmoothing"](with_last_layer_in("int8-token"), None, silent)
+    assert proposal.detail == "1 Mul(s) dropped before raised layers"
 
 
 def test_biases_are_corrected_if_any_layer_has_one():

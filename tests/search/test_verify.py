@@ -106,6 +106,7 @@ def test_the_threshold_lies_between_the_trials_that_pass_and_fail(trials, wanted
 def test_a_trial_is_believed_as_far_as_its_batches_agree():
     start = point(8, 1.0)
     assert likely_loss(point(2, 0.5), start) == pytest.approx(4)
+    assert likely_loss(point(2, 1.5), point(8, 3.0)) == pytest.approx(4)
     # The change has a variance of 0.48, as has the prediction, which is half of log 4.
     uneven = point(2, 0.5, noises=[0.0, 0.0, 0.5, 1.5])
     assert likely_loss(uneven, start) == pytest.approx(8**0.5, rel=0.01)
