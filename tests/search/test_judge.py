@@ -4,18 +4,11 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from quantcli.data.spill import SpilledBatch
 from quantcli.evaluation.criteria import Criteria
 from quantcli.evaluation.tasks.classification import Classification
-from quantcli.search.judge import Judge
-from tests.graphs import batches, build, prepared
+from tests.graphs import batches, build
 from tests.search.tables import judged as judgement
-from tests.search.test_sensitivity import RUNTIME, judged, scaled
-
-
-def judge_by(criteria, model, **sizes):
-    data = list(map(SpilledBatch, batches(model, **sizes)))
-    return Judge(prepared(model), data, RUNTIME, criteria)
+from tests.search.test_sensitivity import judge_of, judged, scaled
 
 
 def less_the_growth(best):
@@ -24,7 +17,7 @@ def less_the_growth(best):
     def metric(inputs, wanted, found):
         return best - (abs(found["y"]).sum() / abs(wanted["y"]).sum() - 1)
 
-    return judge_by(Criteria(metric=metric), scaled(1.0))
+    return judge_of(scaled(1.0), criteria=Criteria(metric=metric))
 
 
 def test_the_metrics_first_shortfall_weighs_as_much_as_the_loss_did():
@@ -55,11 +48,14 @@ def two_heads(second):
     return build(text, k=second)
 
 
+ROWS = batches(two_heads(1.0), n=32)
+
+
 @pytest.mark.parametrize("other_tasks", [(), (Classification(("z",), ""),)], ids=["values", "task"])
 @pytest.mark.parametrize(("second", "sound"), [(1.0001, True), (-1.0, False)])
 def test_a_further_output_decides_whether_a_model_is_sound(other_tasks, second, sound):
     criteria = Criteria(Classification(("y",), ""), other_tasks=other_tasks)
-    found = judged(judge_by(criteria, two_heads(1.0), n=32), two_heads(second))
+    found = judged(judge_of(two_heads(1.0), ROWS, criteria), two_heads(second))
     assert found.score == 100
     assert (found.sound, found.samples) == (sound, 128)
 
@@ -76,7 +72,7 @@ class Foretold(Classification):
 def test_each_task_counts_by_the_score_that_it_expects_on_other_samples(outlook, sound):
     other_tasks = (Foretold(("z",), "", outlook=outlook),)
     criteria = Criteria(Foretold(("y",), "", outlook=93), other_tasks=other_tasks)
-    found = judged(judge_by(criteria, two_heads(1.0), n=32), two_heads(1.0))
+    found = judged(judge_of(two_heads(1.0), ROWS, criteria), two_heads(1.0))
     assert (found.score, found.sound) == (93, sound)
 
 
@@ -86,7 +82,7 @@ class Unanswered(Classification):
 
 
 def test_batches_that_hold_no_answers_are_judged_by_their_values():
-    judge = judge_by(Criteria(Unanswered(("y",), "")), scaled(1.0))
+    judge = judge_of(scaled(1.0), criteria=Criteria(Unanswered(("y",), "")))
     assert judged(judge, scaled(1.01)).loss == pytest.approx(1e-4, rel=0.01)
 
 

@@ -39,12 +39,13 @@ def scaled(factor, last="Identity"):
     return build(text, k=factor)
 
 
-def judge_of(model, data):
-    return Judge(prepared(model), [SpilledBatch(batch) for batch in data], RUNTIME, Criteria())
+def judge_of(model, data=None, criteria=None):
+    spilled = [SpilledBatch(batch) for batch in data or batches(model)]
+    return Judge(prepared(model), spilled, RUNTIME, criteria or Criteria())
 
 
 def test_the_judge_gives_noise_over_signal():
-    judge = judge_of(scaled(1.0), batches(scaled(1.0)))
+    judge = judge_of(scaled(1.0))
     near, far = (judged(judge, scaled(factor)) for factor in (1.01, 1.1))
     assert (near.loss, far.loss) == pytest.approx((1e-4, 1e-2), rel=0.05)
     assert far.is_worse_than(near) and not near.is_worse_than(far)
@@ -52,8 +53,7 @@ def test_the_judge_gives_noise_over_signal():
 
 def test_the_judge_takes_probabilities_by_their_logits():
     model, task = scaled(1.0, "Softmax"), Classification(("y",), "", probabilities=True)
-    data = list(map(SpilledBatch, batches(model)))
-    judge = Judge(prepared(model), data, RUNTIME, Criteria(task))
+    judge = judge_of(model, criteria=Criteria(task))
     assert judged(judge, scaled(1.1, "Softmax")).loss == pytest.approx(0.01, rel=1e-3)
 
 
